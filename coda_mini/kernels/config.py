@@ -33,6 +33,9 @@ class Plan(NamedTuple):
 
 HOPPER_BAND = 64  # rows that the Hopper mainloop's epilogue takes at once
 
+PING_PONG = Config("hopper", 128, 128, 64, warps=4, stages=5, slices=2, group=4, tma=True)
+COOPERATIVE = Config("hopper", 128, 256, 64, warps=4, stages=4, slices=8, group=8, tma=True)
+
 preferred = Config()
 
 
@@ -63,6 +66,11 @@ def choose(a: Tensor, w: Tensor, config: Config | None) -> Plan:
     return _choose(card, a.element_size(), unaligned, shape, config or preferred)
 
 
+def sharers(tile_m: int, tile_n: int) -> int:
+    """How many of the Hopper mainloop's consumers work on each tile. One's registers hold 128 x 128."""
+    return 2 if tile_m * tile_n > 128 * 128 else 1
+
+
 def as_stored(x: Tensor) -> tuple[Tensor, bool]:
     """An operand with its contiguous axis last, and whether that took a transpose."""
     transposed = x.stride(0) == 1 and x.stride(1) != 1
@@ -90,15 +98,14 @@ def _choose(card: Card | None, itemsize: int, unaligned: str | None, shape: Any,
         no_hopper = no_tma or "the ping-pong mainloop takes bf16 and fp16, not fp32"
     elif asked.tma is False or asked.warps not in (None, 4) or (asked.tile_m or 128) not in (64, 128):
         no_hopper = "the ping-pong mainloop uses TMA, 4 warps and tiles of 64 or 128 rows"
-    elif (asked.tile_m or 128) * (asked.tile_n or 128) > 128 * 128:
-        no_hopper = "the ping-pong mainloop's registers hold a tile of at most 128 x 128"
     if asked.mainloop == "hopper" and no_hopper:
         raise ValueError(f"`config` asks for the Hopper mainloop, but {no_hopper}.")
     if asked.tma and no_tma:
         raise ValueError(f"`config` asks for TMA, but {no_tma}.")
 
     if not no_hopper and asked.mainloop != "portable":
-        default, reason = Config("hopper", 128, 128, 64, 4, 5, 2, 4, True), "a Hopper card, and operands that TMA reads"
+        default = COOPERATIVE if asked.tile_n == 256 else PING_PONG
+        reason = "a Hopper card, and operands that TMA reads"
     else:
         default = _portable_default(card, itemsize, tma=not no_tma and asked.tma is not False, shape=shape)
         reason = no_hopper or "`config` asks for it"

@@ -7,6 +7,10 @@ tensor cores (ping-pong):
     consumer 0   | multiply tile 0 | epilogue 0      | multiply tile 2 | epilogue 2      |
     consumer 1                     | multiply tile 1 | epilogue 1      | multiply tile 3 |
 
+A tile too large for one consumer's registers is shared instead (cooperative): each takes half of
+its rows, both at once. That leaves the epilogue in the open, but loads a quarter less for each
+product, which is the better bargain when K is long.
+
 They signal through barriers. A barrier flips between phases 0 and 1 each time it is signalled, and
 `wait(barrier, phase)` returns once that phase is over. On a new barrier, phase 1 counts as over.
 """
@@ -23,8 +27,8 @@ from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from coda_mini.kernels import staging
 from coda_mini.kernels.arguments import DTYPES, Work
-from coda_mini.kernels.cards import card_of
-from coda_mini.kernels.config import HOPPER_BAND, as_stored, tma_can_read
+from coda_mini.kernels.cards import Card, card_of
+from coda_mini.kernels.config import HOPPER_BAND, as_stored, sharers, tma_can_read
 from coda_mini.kernels.layouts import Value
 from coda_mini.kernels.tile_io import At, tile_origin
 
@@ -32,7 +36,7 @@ from coda_mini.kernels.tile_io import At, tile_origin
 # wide, and each row of one is a whole 128-byte line of memory.
 BAND = gl.constexpr(HOPPER_BAND)
 DESCRIPTORS = 4  # for the epilogue's tiles: separate arguments, since Triton 3.6 cannot launch a tuple of them
-STAGING_BYTES = 32_768  # for each consumer: what five stages leave of the shared memory
+STAGING_BYTES = 32_768  # for each consumer, at most
 
 
 class Ring(NamedTuple):
@@ -51,6 +55,7 @@ class Shape(NamedTuple):
     STAGES: Any
     SLICES: Any
     GROUP: Any
+    SHARERS: Any  # consumers that work on each tile: 1 is ping-pong
     A_TRANSPOSED: Any
     W_TRANSPOSED: Any
     STAGED_INPUTS: Any  # for each, which descriptor serves it, or -1
@@ -77,14 +82,19 @@ def producer(a: Value, w: Value, ring: Ring, M: int, N: int, K: int, S: Shape) -
 
 
 @gluon.jit
-def multiply(ring: Ring, first: int, steps: int, my_turn: Value, phase: int, their_turn: Value, S: Shape) -> gl.tensor:
+def multiply(
+    ring: Ring, first: int, steps: int, turn: Value, phase: int, S: Shape, ROWS: gl.constexpr, ME: gl.constexpr
+) -> gl.tensor:
     """One tile's K loop: steps `first` to `first + steps` of those that the producer loads."""
-    acc = gl.zeros((S.TILE_M, S.TILE_N), gl.float32, gl.NVMMADistributedLayout([3, 0], [4, 1], [16, S.TILE_N, 16]))
-    mbarrier.wait(my_turn, phase)
+    acc = gl.zeros((ROWS, S.TILE_N), gl.float32, gl.NVMMADistributedLayout([3, 0], [4, 1], [16, S.TILE_N, 16]))
+    if S.SHARERS == 1:
+        mbarrier.wait(turn.index(ME), phase)
     for step in range(first, first + steps):
         stage, lap = step % S.STAGES, step // S.STAGES
         mbarrier.wait(ring.full.index(stage), lap & 1)
         a_tile, w_tile = ring.a_tiles.index(stage), ring.w_tiles.index(stage)
+        if S.SHARERS == 2:
+            a_tile = a_tile.slice(ME * ROWS, ROWS, dim=1 if S.A_TRANSPOSED else 0)
         if S.A_TRANSPOSED:
             a_tile = a_tile.permute((1, 0))
         if not S.W_TRANSPOSED:
@@ -92,7 +102,8 @@ def multiply(ring: Ring, first: int, steps: int, my_turn: Value, phase: int, the
         acc = warpgroup_mma(a_tile, w_tile, acc, is_async=True)
         acc = warpgroup_mma_wait(1, deps=[acc])  # only this step is still running, so the last one's stage is free
         mbarrier.arrive(ring.empty.index((step + S.STAGES - 1) % S.STAGES), pred=step > first)
-    mbarrier.arrive(their_turn)
+    if S.SHARERS == 1:
+        mbarrier.arrive(turn.index(1 - ME))
     acc = warpgroup_mma_wait(0, deps=[acc])
     mbarrier.arrive(ring.empty.index((first + steps - 1) % S.STAGES))
     return acc
@@ -112,16 +123,19 @@ def consumer(
     S: Shape,
     ME: gl.constexpr,
 ) -> None:
-    programs, steps = gl.num_programs(0), gl.cdiv(K, S.TILE_K)
-    inputs = staging.with_stages(inputs, descriptors, S.STAGED_INPUTS, S.TILE_M, S.SLICES)
-    outputs = staging.with_stages(outputs, descriptors, S.STAGED_OUTPUTS, S.TILE_M, S.SLICES)
+    ROWS: gl.constexpr = S.TILE_M // S.SHARERS  # of each tile that are mine
+    EVERY: gl.constexpr = 2 // S.SHARERS  # I work on every second tile of this program, or on every one
+    programs, tiles, steps = gl.num_programs(0), gl.cdiv(M, S.TILE_M) * gl.cdiv(N, S.TILE_N), gl.cdiv(K, S.TILE_K)
+    inputs = staging.with_stages(inputs, descriptors, S.STAGED_INPUTS, ROWS, S.SLICES)
+    outputs = staging.with_stages(outputs, descriptors, S.STAGED_OUTPUTS, ROWS, S.SLICES)
     done = 0
-    for tile in range(gl.program_id(0) + ME * programs, gl.cdiv(M, S.TILE_M) * gl.cdiv(N, S.TILE_N), 2 * programs):
+    for tile in range(gl.program_id(0) + ME % EVERY * programs, tiles, EVERY * programs):
         row, col = tile_origin(tile, M, N, S.TILE_M, S.TILE_N, S.GROUP)
+        row += ME % S.SHARERS * ROWS
         staging.fetch_first_slices(inputs, row, col // S.TILE_N)
         phase = (done & 1) ^ (1 - ME)  # consumer 0 starts without waiting
-        acc = multiply(ring, (2 * done + ME) * steps, steps, turn.index(ME), phase, turn.index(1 - ME), S)
-        if S.TILE_M == BAND:
+        acc = multiply(ring, (EVERY * done + ME % EVERY) * steps, steps, turn, phase, S, ROWS, ME)
+        if ROWS == BAND:
             epilogue(At(row, col, M, N, acc), inputs, outputs, S.SLICES)
         else:
             top, bottom = gl.split(gl.permute(gl.reshape(acc, (2, BAND, S.TILE_N)), (1, 2, 0)))
@@ -132,10 +146,11 @@ def consumer(
 
 
 @gluon.jit
-def barriers(COUNT: gl.constexpr) -> Value:
+def barriers(COUNT: gl.constexpr, SIGNALS: gl.constexpr) -> Value:
+    """COUNT barriers, each of which flips after SIGNALS signals."""
     array = gl.allocate_shared_memory(gl.int64, [COUNT, 1], mbarrier.MBarrierLayout())
     for i in gl.static_range(COUNT):
-        mbarrier.init(array.index(i), 1)
+        mbarrier.init(array.index(i), SIGNALS)
     return array
 
 
@@ -157,41 +172,12 @@ def hopper_gemm(
 ) -> None:
     a_tiles = gl.allocate_shared_memory(a.dtype, [S.STAGES, a.block_type.shape[0], a.block_type.shape[1]], a.layout)
     w_tiles = gl.allocate_shared_memory(w.dtype, [S.STAGES, w.block_type.shape[0], w.block_type.shape[1]], w.layout)
-    ring, turn = Ring(a_tiles, w_tiles, barriers(S.STAGES), barriers(S.STAGES)), barriers(2)
+    ring, turn = Ring(a_tiles, w_tiles, barriers(S.STAGES, 1), barriers(S.STAGES, S.SHARERS)), barriers(2, 1)
+    staged = staged0, staged1, staged2, staged3
     gl.warp_specialize(
         [
-            (
-                consumer,
-                (
-                    ring,
-                    turn,
-                    M,
-                    N,
-                    K,
-                    epilogue,
-                    inputs,
-                    outputs,
-                    (staged0, staged1, staged2, staged3),
-                    S,
-                    gl.constexpr(0),
-                ),
-            ),
-            (
-                consumer,
-                (
-                    ring,
-                    turn,
-                    M,
-                    N,
-                    K,
-                    epilogue,
-                    inputs,
-                    outputs,
-                    (staged0, staged1, staged2, staged3),
-                    S,
-                    gl.constexpr(1),
-                ),
-            ),
+            (consumer, (ring, turn, M, N, K, epilogue, inputs, outputs, staged, S, gl.constexpr(0))),
+            (consumer, (ring, turn, M, N, K, epilogue, inputs, outputs, staged, S, gl.constexpr(1))),
             (producer, (a, w, ring, M, N, K, S)),
         ],
         worker_num_warps=[4, 1],  # of the parts after the first
@@ -213,10 +199,13 @@ def can_stage(x: torch.Tensor) -> bool:
     return x.dtype in DTYPES and x.stride(1) == 1 and tma_can_read(x) and x.shape[1] * x.element_size() % 16 == 0
 
 
-def choose_stages(tiles: list[torch.Tensor | None], N: int, config: Any) -> tuple[list[Any], tuple[Any, ...]]:
+def choose_stages(
+    tiles: list[torch.Tensor | None], N: int, config: Any, card: Card
+) -> tuple[list[Any], tuple[Any, ...]]:
     """Descriptors for as many of the epilogue's tiles as TMA can move and there is room for, and which is whose."""
     descriptors: list[Any] = []
-    which, room = [], STAGING_BYTES
+    ring = config.stages * (config.tile_m + config.tile_n) * config.tile_k * 2
+    which, room = [], min(STAGING_BYTES, (card.shared_bytes - ring - 2048) // 2)  # 2 kB for barriers and sums
     for x in tiles:
         which.append(-1)
         if x is not None and config.slices > 1 and can_stage(x):
@@ -237,9 +226,9 @@ def launch(a: torch.Tensor, w: torch.Tensor, work: Work, config: Any) -> None:
     card: Any = card_of(a.device)
     programs = min(triton.cdiv(M, config.tile_m) * triton.cdiv(N, config.tile_n), card.sms)
     (a_stored, a_transposed), (w_stored, w_transposed) = operand(a, config.tile_m), operand(w, config.tile_n)
-    descriptors, which = choose_stages(work.tiles, N, config)
+    descriptors, which = choose_stages(work.tiles, N, config, card)
     sizes = config.tile_m, config.tile_n, config.tile_k, config.stages, config.slices, config.group
-    constants = map(gl.constexpr, (*sizes, a_transposed, w_transposed))
+    constants = map(gl.constexpr, (*sizes, sharers(config.tile_m, config.tile_n), a_transposed, w_transposed))
     shape = Shape._make((*constants, which[: len(work.inputs)], which[len(work.inputs) :]))
     arguments = a_stored, w_stored, M, N, K, work.epilogue, work.inputs, work.outputs, *descriptors, shape
     hopper_gemm[(programs,)](*arguments, num_warps=4)
