@@ -28,4 +28,5 @@ def launch(
     # Python kernel must be this one.
     path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     environment = os.environ | {"PATH": path, "JUPYTER_PREFER_ENV_PATH": "1"}
-    os.execve(sys.executable, [sys.executable, "-m", "jupyterlab", *options], environment)
+    # -P keeps a learner's own random.py, in the working folder, from taking the place of Python's.
+    os.execve(sys.executable, [sys.executable, "-P", "-m", "jupyterlab", *options], environment)

@@ -1,9 +1,10 @@
+import errno
 import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from coda_mini.course import workspace
+from coda_mini.course import notebooks, stubs, workspace
 from tests.sample_course import NAME, edit, write_course
 
 EXERCISES = f"exercises/{NAME}"
@@ -21,6 +22,34 @@ def copy(source, tmp_path):
     return tmp_path / "my course"
 
 
+def upgrade(source, lesson=("Start", "Begin"), exercises=("Größe", "Size")):
+    edit(source / workspace.FIRST_LESSON, *lesson)
+    edit(source / "solutions" / NAME, *exercises)
+    assert stubs.regenerate(source / "solutions" / NAME, source / EXERCISES)
+
+
+def run_and_save(path, printed="hello"):
+    """What JupyterLab leaves after Run All."""
+    notebook = notebooks.read(path)
+    notebook["metadata"]["language_info"] = {"name": "python", "version": "3.12.0"}
+    notebook["cells"][1].update(
+        execution_count=1, outputs=[{"output_type": "stream", "name": "stdout", "text": printed}]
+    )
+    notebook["cells"][1]["metadata"]["scrolled"] = True
+    notebooks.write(path, notebook)
+
+
+def fail_writes(monkeypatch, error, when=lambda path: True):
+    write = workspace.write_atomically
+
+    def failing(path, content):
+        if when(path):
+            raise error
+        write(path, content)
+
+    monkeypatch.setattr(workspace, "write_atomically", failing)
+
+
 def test_a_copy_has_the_course_and_source_that_cannot_shadow_the_package(source, copy):
     assert (copy / EXERCISES).read_bytes() == (source / EXERCISES).read_bytes()
     assert (copy / workspace.FIRST_LESSON).is_file()
@@ -32,11 +61,92 @@ def test_an_upgrade_renews_the_untouched_and_keeps_the_answered(source, copy):
     edit(copy / EXERCISES, "size = ...", "size = 7")
     work = (copy / EXERCISES).read_bytes()
     assert workspace.update(copy) == []
-    edit(source / EXERCISES, "Größe", "Size")
-    edit(source / workspace.FIRST_LESSON, "Start", "Begin")
+    upgrade(source)
     assert workspace.update(copy) == [EXERCISES]
     assert (copy / EXERCISES).read_bytes() == work
     assert "Begin" in (copy / workspace.FIRST_LESSON).read_text()
+
+
+def test_a_notebook_that_was_only_run_keeps_its_outputs_until_its_text_is_upgraded(source, copy):
+    run_and_save(copy / EXERCISES)
+    assert workspace.update(copy) == []
+    assert "hello" in (copy / EXERCISES).read_text()
+    upgrade(source)
+    assert workspace.update(copy) == []
+    assert (copy / EXERCISES).read_bytes() == (source / EXERCISES).read_bytes()
+
+
+def test_new_stored_outputs_reach_a_notebook_that_was_never_saved(source, copy):
+    run_and_save(source / EXERCISES, "new timings")
+    workspace.update(copy)
+    assert "new timings" in (copy / EXERCISES).read_text()
+
+
+@pytest.mark.parametrize("change", [{"attachments": {"a.png": {}}}, {"metadata": {"slideshow": {"notes": "Ask"}}}])
+def test_a_pasted_picture_or_a_speaker_note_is_work(source, copy, change):
+    notebook = notebooks.read(copy / workspace.FIRST_LESSON)
+    notebook["cells"][0].update(change)
+    notebooks.write(copy / workspace.FIRST_LESSON, notebook)
+    upgrade(source)
+    assert workspace.update(copy) == [workspace.FIRST_LESSON]
+
+
+def test_a_damaged_notebook_is_kept(source, copy):
+    (copy / EXERCISES).write_text('{"cells": [{"source": "size = 7"')
+    upgrade(source)
+    assert workspace.update(copy) == [EXERCISES]
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_file_that_left_the_course_stays_only_if_it_was_edited(source, copy, edited):
+    (source / workspace.FIRST_LESSON).unlink()
+    if edited:
+        edit(copy / workspace.FIRST_LESSON, "Start", "Mine")
+    assert workspace.update(copy) == []
+    assert (copy / workspace.FIRST_LESSON).exists() == edited
+
+
+def test_a_manifest_cannot_remove_a_file_outside_the_copy(source, copy):
+    manifest = json.loads((copy / workspace.MANIFEST).read_text())
+    manifest["files"][f"../source/{EXERCISES}"] = manifest["files"][EXERCISES]
+    (copy / workspace.MANIFEST).write_text(json.dumps(manifest))
+    workspace.update(copy)
+    assert (source / EXERCISES).is_file()
+
+
+def test_answers_in_the_checkout_do_not_reach_a_copy(source, tmp_path):
+    edit(source / EXERCISES, "size = ...", "size = 7")
+    workspace.update(tmp_path / "copy")
+    assert notebooks.read(tmp_path / "copy" / EXERCISES) == stubs.generate(source / "solutions" / NAME)
+
+
+def test_another_checkout_is_left_alone(source, tmp_path):
+    (tmp_path / "clone/coda_mini").mkdir(parents=True)
+    (tmp_path / "clone/coda_mini/__init__.py").touch()
+    assert workspace.update(tmp_path / "clone") == []
+    assert [path.name for path in (tmp_path / "clone").rglob("*")] == ["coda_mini", "__init__.py"]
+
+
+def test_what_an_interrupted_upgrade_renewed_is_renewed_by_the_next(source, copy, monkeypatch):
+    upgrade(source)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        fail_writes(patch, KeyboardInterrupt, lambda path: path.parent.name == "lessons")
+        workspace.update(copy)
+    assert "Size" in (copy / EXERCISES).read_text()
+    upgrade(source, ("Begin", "Go"), ("Size", "Width"))
+    assert workspace.update(copy) == []
+    assert "Width" in (copy / EXERCISES).read_text()
+
+
+def test_a_full_disk_stops_only_an_upgrade_and_loses_nothing(source, copy, monkeypatch):
+    edit(copy / EXERCISES, "size = ...", "size = 7")
+    before = {path: path.read_bytes() for path in copy.rglob("*") if path.is_file()}
+    fail_writes(monkeypatch, OSError(errno.ENOSPC, "No space left on device"))
+    assert workspace.update(copy) == []
+    upgrade(source)
+    with pytest.raises(workspace.WorkspaceError, match="my course: No space left on device"):
+        workspace.update(copy)
+    assert {path: path.read_bytes() for path in before} == before
 
 
 @pytest.mark.parametrize("manifest", ["", "[]", '{"format": 1, "files": 3}'])
