@@ -18,8 +18,10 @@ endif
 # Written when an install has finished. An interrupt, a moved checkout or a new dependency leaves it out of date.
 STAMP := .venv/installed
 WANTED := { pwd -P; echo $(TORCH) $(TRITON); cksum pyproject.toml; }
+# `make lab` in one terminal and `make test` in another take turns to install, where the system has locks.
+LOCK := $(shell flock -n -E 0 Makefile true 2>/dev/null && echo flock Makefile)
 
-.PHONY: lab test test-all lint install reinstall
+.PHONY: lab test test-all lint install install-if-stale reinstall
 
 lab: install
 	$(PY) -m coda_mini lab $(ARGS)
@@ -37,16 +39,23 @@ lint: install
 	$(PY) -m mypy
 
 install:
+	@$(LOCK) $(MAKE) --no-print-directory install-if-stale
+
+install-if-stale:
 	@$(WANTED) | cmp -s - $(STAMP) || $(MAKE) --no-print-directory reinstall
 
-# A link to a Python that has since been removed would stop venv. torch goes first, so that no other package chooses
-# its version.
 reinstall:
 	@rm -f $(STAMP)
+	@# pip takes a package for installed once its metadata is there, but only INSTALLER comes after all its files.
+	@for info in .venv/lib/*/site-packages/*.dist-info; do test -e "$$info/INSTALLER" || rm -rf "$$info"; done
+	@# A link to a Python that has since been removed would stop venv.
 	@$(PY) -c '' 2>/dev/null || rm -f .venv/bin/python*
-	@$(PY) -m pip --version >/dev/null 2>&1 || { \
+	@$(PY) -m pip show pip >/dev/null 2>&1 || { \
 		test -n "$(PYTHON)" || { echo "coda-mini needs Python 3.11 or later. Install it, or name it: make PYTHON=/path/to/python"; exit 1; }; \
 		echo "Creating .venv"; "$(PYTHON)" -m venv .venv; }
+	@# torch goes first, so that no other package chooses its version.
 	$(PY) -m pip install $(TORCH)
 	$(PY) -m pip install $(TORCH) $(TRITON) -e '.[dev,transformers]'
+	@# A script names its Python by the whole path, which a moved checkout no longer has.
+	@.venv/bin/pytest --version >/dev/null 2>&1 || $(PY) -m pip install --force-reinstall --no-deps pytest
 	@$(WANTED) > $(STAMP)
