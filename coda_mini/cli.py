@@ -22,10 +22,21 @@ def _reported(*expected: type[Exception]) -> Iterator[None]:
     """Show an error that is the user's to mend as its message alone, and exit with status 1."""
     try:
         yield
+    except BrokenPipeError:
+        raise  # as under `| head`: typer leaves quietly
     except OSError as error:
         sys.exit(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")
     except expected as error:
         sys.exit(str(error))
+
+
+@contextmanager
+def _writing(if_interrupted: str, *expected: type[Exception]) -> Iterator[None]:
+    """As `_reported`, for a command that cleans up and says what is left when it is interrupted or killed."""
+    from coda_mini.course.writing import stopping_cleanly
+
+    with _reported(*expected), stopping_cleanly(if_interrupted):
+        yield
 
 
 def _show_version(asked: bool) -> None:
@@ -60,7 +71,7 @@ def lab(
     with _reported(workspace.WorkspaceError):
         folder = folder or workspace.find()
         for name in workspace.update(folder):
-            print(f"Kept your {name}. The course has a newer one: to get it, rename yours and run this again.")
+            print(f"Kept your {name}. The course has a newer one: to get it, move yours away and run this again.")
         print(f"The course is in {folder.resolve()}. Stop JupyterLab with Ctrl-C.", flush=True)
         jupyter.launch(folder, workspace.FIRST_LESSON, port=port, browser=browser)
 
@@ -119,7 +130,7 @@ def reset(
     from coda_mini.course import notebooks, workspace
     from coda_mini.course.reset import reset_exercise
 
-    with _reported(notebooks.NotebookError, workspace.WorkspaceError):
+    with _writing("Your notebook is unchanged, or is in backups/.", notebooks.NotebookError, workspace.WorkspaceError):
         notebook, backup = reset_exercise(exercise, folder or workspace.find())
     if backup:
         print(f"Saved your notebook as {backup}")
@@ -148,10 +159,11 @@ def grade(
 ) -> None:
     """Grade your own exercises, or a whole class's. Needs no GPU."""
     from coda_mini.course import workspace
-    from coda_mini.judge.command import run
     from coda_mini.judge.results import GradingError
 
-    with _reported(GradingError):
+    with _writing("The notebooks graded so far are kept: run the same command to go on.", GradingError):
+        from coda_mini.judge.command import run
+
         complete = run(
             paths or [workspace.find() / "exercises"],
             out=out,
@@ -182,7 +194,7 @@ def handout(
     from coda_mini.judge.handout import build
     from coda_mini.judge.results import GradingError
 
-    with _reported(GradingError, NotebookError):
+    with _writing("Run the same command to finish the handout.", GradingError, NotebookError):
         files = build(solutions or [], out, with_checks)
     print(f"Wrote {files[0] if len(files) == 1 else f'{len(files)} files to {out}'}.")
 
@@ -197,7 +209,7 @@ def export(
     from coda_mini.course import export as pages
     from coda_mini.course import notebooks, workspace
 
-    with _reported(notebooks.NotebookError, workspace.WorkspaceError):
+    with _writing("Run the same command to finish the export.", notebooks.NotebookError, workspace.WorkspaceError):
         written = pages.export(out, solutions=solutions, notes=notes)
     print(f"Wrote {len(written)} pages. Open {out / pages.INDEX}")
 
@@ -216,7 +228,7 @@ def bench(
     from coda_mini.course.bench import bench as run
     from coda_mini.measure.records import BenchError
 
-    with _reported(BenchError):
+    with _writing("The cases that finished are shown above, and recorded if you asked for that.", BenchError):
         run(
             suites=suite or [],
             cases=case or [],
