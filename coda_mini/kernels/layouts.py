@@ -8,7 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import triton
 import triton.language as tl
-from triton.experimental.gluon import language as gl
+
+try:
+    from triton.experimental.gluon import language as gl
+except ImportError:  # Gluon is experimental and may move. Only the Hopper mainloop reaches the branches that use it.
+    gl = None
 
 if TYPE_CHECKING:
     Value = Any

@@ -11,6 +11,10 @@ from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared,
 
 from coda_mini.kernels.layouts import Value
 
+# Triton 3.8 gave these two shorter names, and in 3.9 the old ones raise.
+tma_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
+tma_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
+
 
 @gluon.jit
 def with_stages(
@@ -39,7 +43,7 @@ def fetch(stage: gl.tuple, row: int, col: int, wanted: Value) -> None:
     descriptor, buffer, filled, _, _ = stage
     fence_async_shared()  # TMA must not overtake the threads that are still reading the buffer
     mbarrier.expect(filled, descriptor.block_type.nbytes, pred=wanted)
-    tma.async_copy_global_to_shared(descriptor, [row, col], filled, buffer, pred=wanted)
+    tma_load(descriptor, [row, col], filled, buffer, pred=wanted)
 
 
 @gluon.jit
@@ -74,4 +78,4 @@ def write(stage: gl.tuple, x: gl.tensor, row: int, col: int) -> None:
     descriptor, buffer, _, _, _ = stage
     buffer.store(x)
     fence_async_shared()  # TMA must see what the threads wrote
-    tma.async_copy_shared_to_global(descriptor, [row, col], buffer)
+    tma_store(descriptor, [row, col], buffer)

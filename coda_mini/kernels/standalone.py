@@ -38,5 +38,5 @@ def config_for(x: torch.Tensor) -> Config:
 def launch(x: torch.Tensor, _: None, work: Work, config: Any) -> None:
     M, N = x.shape
     grid = (triton.cdiv(M, config.tile_m) * triton.cdiv(N, config.tile_n),)
-    tile = config.tile_m, config.tile_n
-    apply_kernel[grid]((x, *x.stride()), M, N, work.epilogue, work.inputs, work.outputs, *tile, num_warps=config.warps)
+    arguments = (x, *x.stride()), M, N, work.epilogue, work.inputs, work.outputs, config.tile_m, config.tile_n
+    apply_kernel[grid](*arguments, num_warps=config.warps, enable_fp_fusion=True)

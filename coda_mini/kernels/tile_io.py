@@ -1,6 +1,7 @@
 """How each kind is read and written: every pointer, mask and reduction that an epilogue is spared.
 
-Both mainloops share this code. A tensor arrives as `(pointer, row stride, column stride)`.
+Both mainloops share this code. A tensor arrives as `(pointer, row stride, column stride)`. The
+Hopper mainloop may add a fourth item, a stage, and then that tensor's tiles go through `staging`.
 """
 
 from typing import Any, NamedTuple
@@ -8,8 +9,16 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from coda_mini.kernels import staging, tile_math
+from coda_mini.kernels import tile_math
 from coda_mini.kernels.layouts import coalesce, iota, relayout
+
+try:
+    from coda_mini.kernels import staging
+except (
+    ImportError,
+    AttributeError,
+):  # Gluon has changed. Only the Hopper mainloop stages, so the rest goes on.
+    staging = None  # type: ignore[assignment]
 
 INF = tl.constexpr(float("inf"))
 

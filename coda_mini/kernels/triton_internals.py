@@ -1,12 +1,13 @@
-"""Every use of Triton's private internals. Serves Triton 3.6 and 3.7.
+"""Every use of Triton's private internals. Serves Triton 3.6 to 3.9.
 
 Importing this module takes over `kernel[grid](...)` for CPU tensors, which Triton would refuse.
-They run in Triton's interpreter, with three repairs: it needs no environment variable, it checks
-bounds, and it is right in bf16. Under `cards.compile_only` they are compiled instead.
+They run in Triton's interpreter, with repairs: it needs no environment variable, it checks
+bounds, and it is right in bf16 and on scalar masks. Under `cards.compile_only` they are compiled instead.
 """
 
 import ast
 import contextlib
+import copy
 import functools
 import inspect
 import itertools
@@ -24,7 +25,6 @@ import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
-from triton.experimental.gluon._runtime import GluonASTSource
 from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
@@ -34,6 +34,7 @@ from coda_mini.kernels.launches import Launch, Memory
 core = tl.core  # the interpreter patches the language modules that it finds among a function's globals
 _JIT_TYPES = (JITFunction, interpreter.InterpretedFunction)  # the second, if TRITON_INTERPRET is set after all
 _run_on_gpu = JITFunction.run
+_NAMES_IN_REWRITTEN_CODE = "interpreter_semantic", "_InterpreterComparison"  # the second, from 3.9
 _interpreting = threading.Lock()  # the interpreter's state is global
 
 
@@ -90,12 +91,14 @@ def _needs_gpu(values: tuple[Any, ...]) -> bool:
 
 def _run_autotuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
     """The interpreter cannot time anything, so on a CPU `@triton.autotune` takes its first configuration."""
-    if _needs_gpu((*args, *kwargs.values())):
-        return _tune_on_gpu(tuner, *args, **kwargs)
-    return tuner.fn.run(*args, **kwargs, **tuner.configs[0].all_kwargs())
+    if not _needs_gpu((*args, *kwargs.values())):
+        tuner.best_config = tuner.configs[0]
+        tuner = copy.copy(tuner)  # the original keeps its choices, for GPU tensors
+        tuner.configs = [tuner.best_config]
+    return _tune(tuner, *args, **kwargs)
 
 
-_tune_on_gpu = triton.runtime.Autotuner.run
+_tune = triton.runtime.Autotuner.run
 triton.runtime.Autotuner.run = _run_autotuned
 for _jit_type in _JIT_TYPES:
     _jit_type.run = _run
@@ -111,7 +114,11 @@ def _compile(kernel: Any, card: cards.Card, args: tuple[Any, ...], kwargs: dict[
         *args, **kwargs
     )
     options, signature, constants, attrs = kernel._pack_args(backend, kwargs, bound, specialization, options)
-    source_type = GluonASTSource if kernel.is_gluon() else ASTSource
+    source_type = ASTSource
+    if kernel.is_gluon():
+        from triton.experimental.gluon._runtime import GluonASTSource  # only a Gluon kernel may depend on Gluon
+
+        source_type = GluonASTSource
     compiled = triton.compile(source_type(kernel, signature, constants, attrs), target, options.__dict__)
     if compiled.metadata.shared > card.shared_bytes:  # as the card would, when it loads the kernel
         raise triton.OutOfResources(compiled.metadata.shared, card.shared_bytes, "shared memory")
@@ -170,7 +177,7 @@ def _interpreter_patches(memory: Memory) -> Iterator[None]:
     def plain_function(fn: Any) -> Callable[..., Any]:
         # A copy of the globals for each launch: it follows edited cells, and leaves nothing in the notebook.
         scope = fn.__globals__ | inspect.getclosurevars(fn).nonlocals if fn.__closure__ else dict(fn.__globals__)
-        scope["interpreter_semantic"] = interpreter.interpreter_semantic
+        scope |= {name: getattr(interpreter, name, None) for name in _NAMES_IN_REWRITTEN_CODE}
         defined: dict[str, Any] = {}
         exec(_rewrite(fn), scope, defined)
         return defined[fn.__name__]
@@ -189,6 +196,7 @@ def _interpreter_patches(memory: Memory) -> Iterator[None]:
         patches.set_attr(tl, "inline_asm_elementwise", _inline_asm)
         _check_bounds(patches.set_attr, memory)
         _repair_bf16(patches.set_attr)
+        _repair_comparisons(patches.set_attr)
         yield
     finally:
         patches.restore()
@@ -223,6 +231,7 @@ def _repair_bf16(patch: Callable[[Any, str, Any], None]) -> None:
     """The interpreter keeps bf16 as uint16, and does arithmetic on the bits. Give it a real bf16 type."""
     bf16 = np.dtype(ml_dtypes.bfloat16)
     numpy_dtype, convert_float = interpreter._get_np_dtype, interpreter._convert_float
+    native_load, native_store = interpreter._interpreter.load, interpreter._interpreter.store
 
     @functools.cache
     def dtype_of(scalar: Any) -> np.dtype:
@@ -236,6 +245,15 @@ def _repair_bf16(patch: Callable[[Any, str, Any], None]) -> None:
             return data.astype(get_dtype(target))
         return convert_float(data, source, target, rounding)
 
+    def bits(data: np.ndarray) -> np.ndarray:  # from 3.9, the C++ behind loads and stores takes only numpy's own types
+        return data.view(np.uint16) if data.dtype == bf16 else data
+
+    def load(addresses: np.ndarray, mask: np.ndarray, other: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        return native_load(addresses, mask, bits(other), np.dtype(np.uint16) if dtype == bf16 else dtype).view(dtype)
+
+    def store(addresses: np.ndarray, values: np.ndarray, mask: np.ndarray) -> None:
+        native_store(addresses, bits(values), mask)
+
     def constant(value: float) -> Any:
         return interpreter.TensorHandle(np.array([value], bf16), tl.bfloat16)
 
@@ -246,5 +264,20 @@ def _repair_bf16(patch: Callable[[Any, str, Any], None]) -> None:
 
     patch(interpreter, "_get_np_dtype", get_dtype)
     patch(interpreter, "_convert_float", convert)
+    patch(interpreter._interpreter, "load", load)
+    patch(interpreter._interpreter, "store", store)
     patch(interpreter.InterpreterBuilder, "get_bf16", staticmethod(constant))
     patch(interpreter.ReduceOps, "sum", total)
+
+
+def _repair_comparisons(patch: Callable[[Any, str, Any], None]) -> None:
+    """The interpreter labels `i < n` with the type of `i`. Spread over a tile, it then stops being a mask."""
+    binary_op = interpreter.interpreter_builder.binary_op
+
+    def labelled(left: Any, right: Any, op: Any) -> Any:
+        result = binary_op(left, right, op)
+        if result.data.dtype == bool:
+            result.dtype = tl.int1
+        return result
+
+    patch(interpreter.InterpreterBuilder, "binary_op", staticmethod(labelled))
