@@ -44,10 +44,10 @@ class Checkpoint(Model):
 def from_hf(hf_model: Any) -> Checkpoint:
     """Copy a Llama-family or GPT-2 causal LM, or load one by name. What is not implemented is refused by name."""
     if isinstance(hf_model, str | os.PathLike):
-        _architecture(_transformers().AutoConfig.from_pretrained(hf_model))  # refuse before the download
-        hf_model = _transformers().AutoModelForCausalLM.from_pretrained(hf_model)
+        hf_model = _load(hf_model)
     if not hasattr(hf_model, "config"):
         raise TypeError(f"from_hf takes a transformers causal LM or its name, not {type(hf_model).__name__}.")
+    _transformers()  # an older one keeps RoPE's settings elsewhere
     config = copy.deepcopy(hf_model.config)
     settings = _architecture(config)
     if MODELS[config.model_type] not in [base.__name__ for base in type(hf_model).__mro__]:
@@ -55,13 +55,14 @@ def from_hf(hf_model: Any) -> Checkpoint:
     config.tie_word_embeddings = hf_model.lm_head.weight is hf_model.get_input_embeddings().weight
     frequencies = torch.empty(0)
     if config.model_type != "gpt2":
-        rotary = type(hf_model.model.rotary_emb)(config)  # afresh, since `.to(dtype)` rounds the model's own
-        frequencies, settings["rope_gain"] = rotary.inv_freq, float(rotary.attention_scaling)
+        frequencies, settings["rope_gain"] = _rope(hf_model.model.rotary_emb, config)
     arch = Architecture(tied=config.tie_word_embeddings, **settings)
 
     sources, theirs = list(_sources(arch)), dict(hf_model.named_parameters())
     if strange := sorted(theirs.keys() ^ {name for source in sources for name in source.theirs}):
         raise NotImplementedError(f"Adapters and changed layers are not implemented: see `{strange[0]}`.")
+    if len(devices := {str(parameter.device) for parameter in theirs.values()}) > 1:
+        raise NotImplementedError(f"The weights lie on {' and '.join(sorted(devices))}. Load them with no device_map.")
     with torch.device("meta"):
         model = Checkpoint(arch, frequencies.to(hf_model.device))
     weights = {}
@@ -81,7 +82,32 @@ def _transformers() -> Any:
         import transformers
     except ModuleNotFoundError:
         raise ModuleNotFoundError("Checkpoints need transformers: `pip install transformers`.") from None
+    if int(transformers.__version__.partition(".")[0]) < 5:
+        found = transformers.__version__
+        raise ImportError(f"Checkpoints need transformers 5 or later, not {found}: `pip install -U transformers`.")
     return transformers
+
+
+def _load(name: str | os.PathLike) -> Any:
+    _architecture(_transformers().AutoConfig.from_pretrained(name))  # refuse before the download
+    hf_model, loaded = _transformers().AutoModelForCausalLM.from_pretrained(name, output_loading_info=True)
+    if missing := sorted(loaded["missing_keys"]):  # transformers fills these with random numbers, and goes on
+        raise NotImplementedError(f"{name} has no `{missing[0]}`. Name a whole causal LM, not a classifier or a base.")
+    return hf_model
+
+
+def _rope(own: Any, config: Any) -> tuple[Tensor, float]:
+    """The frequencies and the gain. They are made afresh, since `.to(dtype)` rounds the model's own."""
+    fresh = type(own)(config)
+    if not own.inv_freq.is_meta:
+        theirs, ours = own.inv_freq.float().cpu(), fresh.inv_freq.cpu()
+        same = theirs.shape == ours.shape and torch.allclose(theirs, ours, rtol=2**-7, atol=2**-24)  # bf16 and fp16
+        if not same or own.attention_scaling != fresh.attention_scaling:
+            raise NotImplementedError(
+                "This model's RoPE is not the one that its `config.rope_parameters` describe. "
+                "Pass those to from_pretrained: changing them afterwards has no effect in transformers."
+            )
+    return fresh.inv_freq, float(fresh.attention_scaling)
 
 
 def _architecture(config: Any) -> dict[str, Any]:
@@ -111,7 +137,8 @@ def _architecture(config: Any) -> dict[str, Any]:
         )
 
     require("hidden_act", "silu", "swish")
-    require("sliding_window", None)
+    if config.model_type != "qwen2" or "sliding_attention" in config.layer_types:  # Qwen2 chooses for each layer
+        require("sliding_window", None)
     require("rope_type", "default", "linear", "llama3", "yarn", among=config.rope_parameters)  # the rest vary by call
     require("partial_rotary_factor", 1.0, None, among=config.rope_parameters)
     llama = config.model_type == "llama"

@@ -21,6 +21,7 @@ VARIANTS = {
     "linear-rope": ("llama", {"rope_parameters": {"rope_type": "linear", "rope_theta": 500.0, "factor": 2.0}}),
     "mistral": ("mistral", {"sliding_window": None}),
     "qwen2": ("qwen2", {}),
+    "qwen2-window-on-no-layer": ("qwen2", {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 2}),
     "gpt2": ("gpt2", {}),
     "gpt2-untied": ("gpt2", {"tie_word_embeddings": False, "n_inner": 70}),
 }
@@ -95,7 +96,7 @@ def test_the_round_trip_is_exact_and_shares_no_memory(variant, dtype):
     ("family", "changes", "named"),
     [
         ("mistral", {"sliding_window": 8}, "sliding_window"),
-        ("qwen2", {"use_sliding_window": True, "sliding_window": 8}, "sliding_window"),
+        ("qwen2", {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1}, "sliding_window"),
         ("qwen3", {}, "qwen3"),
         ("llama", {"hidden_act": "relu"}, "hidden_act"),
         ("llama", {"rope_parameters": {"rope_type": "dynamic", "rope_theta": 500.0, "factor": 2.0}}, "dynamic"),
