@@ -1,0 +1,1 @@
+"""Judges a candidate kernel for a task. See docs/verifying.md."""
