@@ -17,8 +17,16 @@ from coda_mini.files import write_atomically
 Notebook = dict[str, Any]
 Cell = dict[str, Any]
 
-MAX_BYTES = 50_000_000
-_LOOKALIKES = {b"%PDF": "a PDF", b"PK": "a zip or an office document", b"<": "a web page"}
+FORMAT = 1  # of the stamp that an exercises' notebook has in its metadata, under `coda_mini`
+MAX_BYTES, MAX_CELLS = 50_000_000, 5000
+_LOOKALIKES: dict[bytes | tuple[bytes, ...], str] = {
+    b"%PDF": "a PDF",
+    b"PK": "a zip or an office document",
+    b"<": "a web page",
+    b"{\\rtf": "rich text",
+    (b"\x1f\x8b", b"Rar!", b"7z\xbc\xaf"): "an archive of a kind other than zip",
+    b"version https://git-lfs": "a Git LFS pointer",
+}
 
 
 class NotebookError(ValueError):
@@ -41,17 +49,27 @@ def parse(content: bytes, name: str) -> Notebook:
         raise NotebookError(f"{name} is over {MAX_BYTES // 10**6} MB. Clear its outputs and save it again.")
     if not content.strip():
         raise NotebookError(f"{name} is empty. Save it again from Jupyter.")
+    beginning = content[:1000].removeprefix(codecs.BOM_UTF8).lstrip()
     for start, kind in _LOOKALIKES.items():
-        if content.lstrip().removeprefix(codecs.BOM_UTF8).startswith(start):
+        if beginning.startswith(start):
             raise NotebookError(f"{name} is {kind}, not a notebook. Save it again from Jupyter, as .ipynb.")
     try:
         notebook = _decode(content)
     except (ValueError, RecursionError) as error:
+        if b"\n<<<<<<< " in content:
+            raise NotebookError(f"{name} holds an unfinished Git merge. Resolve the conflict at `<<<<<<<`.") from None
         raise NotebookError(
             f"{name} is cut short or is not a notebook ({error}). Save it again from Jupyter, as .ipynb."
         ) from None
+    match notebook:
+        case {"nbformat": int(version)} if version > 4:
+            raise NotebookError(f"{name} is in notebook format {version}. Upgrade coda-mini, or save it in format 4.")
+        case {"metadata": {"coda_mini": {"format": int(version)}}} if version > FORMAT:
+            raise NotebookError(f"{name} was made by a later coda-mini. Upgrade this one.")
     if not isinstance(notebook, dict) or not isinstance(notebook.get("cells"), list):
         raise NotebookError(f"{name} has no list of cells. Save it again from Jupyter, in notebook format 4.")
+    if len(notebook["cells"]) > MAX_CELLS:
+        raise NotebookError(f"{name} has over {MAX_CELLS:,} cells. Delete some.")
     _ensure_metadata(notebook)
     for number, cell in enumerate(notebook["cells"], start=1):
         lines = cell.get("source", "") if isinstance(cell, dict) and "cell_type" in cell else None
@@ -93,7 +111,7 @@ def has_blank(source: str) -> bool:
     """Whether code still has a `...` to fill in: alone on a line, assigned or returned. `x[..., 0]` is no blank."""
     try:
         tree = ast.parse(textwrap.dedent(source))
-    except SyntaxError:
+    except (SyntaxError, ValueError):  # the second for a NUL or half a surrogate pair
         return False
     statements = (node for node in ast.walk(tree) if isinstance(node, ast.Expr | ast.Assign | ast.Return))
     return any(_is_blank(statement.value) for statement in statements)

@@ -13,9 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from coda_mini.course import notebooks
-from coda_mini.course.notebooks import Cell, Notebook, NotebookError
+from coda_mini.course.notebooks import FORMAT, Cell, Notebook, NotebookError
 
-FORMAT = 1
 BEGIN, END = "### BEGIN SOLUTION", "### END SOLUTION"
 BLANK = "...  # YOUR CODE HERE"
 

@@ -17,8 +17,11 @@ from coda_mini.judge.limits import MB
 from coda_mini.judge.results import GradingError
 
 MAX_UNPACKED, MAX_ENTRIES, MAX_INNER_ZIP, MAX_ZIP_DEPTH = 2000 * MB, 50_000, 200 * MB, 3
+MAX_PATH = 1000  # characters
 NOTEBOOK_ENDINGS = (".ipynb", ".ipynb.txt", ".ipynb.json")  # a browser may add its own
 _CLUTTER = {"__MACOSX", "__pycache__", "node_modules", "site-packages", "Thumbs.db", "desktop.ini"}
+_LINK = "is a link, which is not followed. Hand in the file itself."
+_TOO_DEEP = f"holds a path of over {MAX_PATH:,} characters. Hand in the notebook alone."
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, NotImplementedError, OverflowError)
 
 
@@ -45,7 +48,8 @@ def collect(path: Path, skip: Path | None = None) -> Iterator[Entry]:
         raise GradingError(f"{path} does not exist. Give a notebook, a folder of them, or a zip.")
     elif path.suffix.lower() == ".zip":
         try:
-            yield from _Unzipper().entries(path, (), 1)
+            with path.open("rb") as file:
+                yield from _Unzipper().entries(file, (), 1)
         except _Refused as refusal:
             raise GradingError(f"{path} {refusal}") from None
     else:
@@ -77,12 +81,15 @@ def _folder(folder: Path, parts: tuple[str, ...], skip: Path | None) -> Iterator
         if _is_clutter(path.name) or (not path.is_symlink() and path.resolve() == skip):
             continue
         if path.is_symlink():  # it could point at the solutions, or at another student's work
-            yield Entry(inner, problem="is a link, which is not followed. Hand in the file itself.")
+            yield Entry(inner, problem=_LINK)
+        elif len("/".join(inner)) > MAX_PATH:
+            yield Entry(inner[:2], problem=_TOO_DEEP)
         elif path.is_dir():
             yield Entry(inner, is_folder=True)
             yield from _folder(path, inner, skip)
         elif path.suffix.lower() == ".zip" and path.is_file():
-            yield from _Unzipper().inner_entries(path, inner, 1)
+            with path.open("rb") as file:
+                yield from _Unzipper().inner_entries(file, inner, 1)
         else:
             yield from _file(path, inner, path.name.lower().endswith(NOTEBOOK_ENDINGS))
 
@@ -101,7 +108,7 @@ class _Unzipper:
     def __init__(self) -> None:
         self.size = self.count = 0
 
-    def inner_entries(self, source: Path | IO[bytes], parts: tuple[str, ...], depth: int) -> Iterator[Entry]:
+    def inner_entries(self, source: IO[bytes], parts: tuple[str, ...], depth: int) -> Iterator[Entry]:
         """For a student's own zip, whose refusal must not cost the class."""
         before = self.size, self.count
         try:
@@ -110,25 +117,27 @@ class _Unzipper:
             self.size, self.count = before
             yield Entry(parts, problem=str(refusal))
 
-    def entries(self, source: Path | IO[bytes], parts: tuple[str, ...], depth: int) -> Iterator[Entry]:
+    def entries(self, source: IO[bytes], parts: tuple[str, ...], depth: int) -> Iterator[Entry]:
         try:
+            self._allow(0, _files_declared(source))  # ZipFile would first build its list, however long
             archive = zipfile.ZipFile(source)
-        except PermissionError:
-            raise
         except _DAMAGE as error:
             raise _Refused(f"is cut short or is not a zip ({error}). Download or make it again.") from None
         with archive:
             members = [(_path_in_zip(member), member) for member in archive.infolist()]
-            self.size += sum(member.file_size for _, member in members)
-            self.count += len(members)
-            if self.size > MAX_UNPACKED or self.count > MAX_ENTRIES:
-                limit = f"{MAX_UNPACKED // MB:,} MB or {MAX_ENTRIES:,} files"
-                raise _Refused(f"unpacks to more than {limit}. Leave out all but the notebooks, or split it.")
+            size = sum(member.file_size for _, member in members)
+            self._allow(size, len(members))
+            self.size, self.count = self.size + size, self.count + len(members)
             if parts:
                 yield Entry(parts, is_folder=True)
             for names, member in sorted(members, key=lambda pair: pair[0]):
                 if names and not any(map(_is_clutter, names)):
                     yield from self._member(archive, member, (*parts, *map(clean, names)), depth)
+
+    def _allow(self, size: int, count: int) -> None:
+        if self.size + size > MAX_UNPACKED or self.count + count > MAX_ENTRIES:
+            limit = f"{MAX_UNPACKED // MB:,} MB or {MAX_ENTRIES:,} files"
+            raise _Refused(f"unpacks to more than {limit}. Leave out all but the notebooks, or split it.")
 
     def _member(
         self, archive: zipfile.ZipFile, member: zipfile.ZipInfo, parts: tuple[str, ...], depth: int
@@ -155,9 +164,18 @@ class _Unzipper:
         yield Entry(parts, modified, content)
 
 
+def _files_declared(file: IO[bytes]) -> int:
+    """The count in a zip's closing record, or in the 64-bit one that stands 76 bytes before that. 0 if it has none."""
+    file.seek(max(0, file.seek(0, io.SEEK_END) - 2**17))  # a comment of up to 64 kB may follow
+    before, found, closing = file.read().rpartition(b"PK\5\6")
+    if before[-20:-16] == b"PK\6\7":
+        return int.from_bytes(before[-44:-36], "little") if before[-76:-72] == b"PK\6\6" else 0
+    return int.from_bytes(closing[6:8], "little") if found else 0
+
+
 def _why_not_read(member: zipfile.ZipInfo, is_zip: bool, depth: int) -> str:
     if stat.S_ISLNK(member.external_attr >> 16):
-        return "is a link, which is not followed. Hand in the file itself."
+        return _LINK
     if member.flag_bits & 1:
         return "has a password. Make the zip again without one."
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # the others unpack with no bound
@@ -169,6 +187,10 @@ def _why_not_read(member: zipfile.ZipInfo, is_zip: bool, depth: int) -> str:
 
 def _path_in_zip(member: zipfile.ZipInfo) -> tuple[str, ...]:
     name = member.filename
+    if name == "/":  # Dropbox lists the folder itself
+        return ()
+    if len(name) > MAX_PATH:
+        raise _Refused(_TOO_DEEP)
     if not member.flag_bits & 0x800:  # a Mac writes UTF-8 and does not say so
         with suppress(UnicodeError):
             name = name.encode("cp437").decode()

@@ -49,5 +49,5 @@ def _execute(source: str) -> dict[str, Any]:
             outcome["error"] = f"{content['ename']}: {content['evalue']}"[:2000]
         elif ours and kind == "display_data" and _TOKEN in content["metadata"]:
             outcome["verdict"] = content["metadata"][_TOKEN]
-        elif kind in ("stream", "display_data", "update_display_data"):
+        elif kind in ("stream", "display_data", "update_display_data", "execute_result"):
             sys.stderr.write(str(content.get("text") or content.get("data")))  # for the runner to count

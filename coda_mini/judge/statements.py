@@ -20,7 +20,7 @@ _WRAPPERS = re.compile(r"\A\s*%%(?:time|capture|prun)\b.*|^%time[ \t]+", re.MULT
 _DEFINITION = re.compile(r"^(?:(?:def|class)[ \t]+(\w+)|(\w+)[ \t]*=(?!=))", re.MULTILINE)
 _MUTATORS = {"add", "append", "clear", "discard", "extend", "insert", "pop", "remove", "update"}
 _UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
-_MOST_MAGICS = 50  # IPython reads the whole cell again for each
+_MOST_REREAD = 400_000  # characters: IPython reads the whole cell again for each magic
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +43,10 @@ def _split_cell(number: int, source: str) -> list[Statement]:
         spans: list[tuple[int, int, list[ast.stmt]]] = []
         for node in ast.parse(code).body:
             first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-            nodes = [node]
+            nodes: list[ast.stmt] = []
             if spans and first <= spans[-1][1]:  # `a; b`
-                first, _, before = spans.pop()
-                nodes = before + nodes
+                first, _, nodes = spans.pop()
+            nodes.append(node)
             spans.append((first, node.end_lineno or first, nodes))
         lines = code.split("\n")
         return [_describe(number, "\n".join(lines[first - 1 : last]), nodes) for first, last, nodes in spans]
@@ -60,7 +60,7 @@ def _as_python(source: str) -> str:
     try:
         ast.parse(source)
     except SyntaxError:
-        if len(re.findall(r"(?m)(?:^|=)[ \t]*[%!?]|\?$", source)) <= _MOST_MAGICS:
+        if len(re.findall(r"(?m)(?:^|=)[ \t]*[%!?]|\?$", source)) * len(source) <= _MOST_REREAD:
             try:
                 return TransformerManager().transform_cell(_WRAPPERS.sub("", source))
             except Exception:  # its tokenizer raises many kinds on broken code

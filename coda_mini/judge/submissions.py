@@ -11,7 +11,7 @@ from coda_mini.judge import naming, statements
 from coda_mini.judge.assignment import Assignment
 from coda_mini.judge.collecting import Entry, clean, collect
 
-MAX_CODE = 200_000  # characters in a notebook's code cells
+MAX_CODE, MAX_LINES = 200_000, 10_000  # characters and lines in a notebook's code cells
 _COURSE_FOLDERS = ("lessons", "solutions", "docs", "coda_mini", "backups")  # beside exercises/
 
 
@@ -90,14 +90,16 @@ def _read(entry: Entry, assignment: Assignment) -> Submission:
         notebook = notebooks.parse(entry.content, file.name)
         numbered = enumerate(notebook["cells"], start=1)
         cells = [(number, cell["source"]) for number, cell in numbered if cell["cell_type"] == "code"]
-        if sum(len(source) + 1 for _, source in cells) > MAX_CODE:
-            raise notebooks.NotebookError(f"{file.name} has over {MAX_CODE:,} characters of code. Delete some cells.")
+        text = "\n".join(source for _, source in cells)
+        if len(text) > MAX_CODE or text.count("\n") >= MAX_LINES:
+            limit = f"{MAX_CODE:,} characters or {MAX_LINES:,} lines"
+            raise notebooks.NotebookError(f"{file.name} has over {limit} of code. Delete some cells.")
     except notebooks.NotebookError as error:
         lessons = assignment.recognise(entry.content[:MAX_CODE].decode(errors="replace"), set())
         return dataclasses.replace(file, problem=str(error), lessons=lessons or file.lessons)
     code = statements.split(cells)
     defined = {name for statement in code for name in statement.defines}
-    lessons = assignment.recognise("\n".join(source for _, source in cells), defined) or list(file.lessons)
+    lessons = assignment.recognise(text, defined) or list(file.lessons)
     blank_cells = {statement.cell for statement in code if statement.blank}
     filled = {name for statement in code if statement.cell not in blank_cells for name in statement.defines}
     has_answers = any(exercise.name in filled for lesson in lessons for exercise in assignment.known[lesson])

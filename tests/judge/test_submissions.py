@@ -10,6 +10,7 @@ import pytest
 from coda_mini.judge import assignment, collecting, submissions
 from coda_mini.judge.results import GradingError
 from tests.judge.classroom import BLANK, FILE, LESSON, RIGHT, answered, as_bytes, hand_in, zip_of
+from tests.mishaps import damage, scramble
 from tests.sample_course import cell, notebook
 
 
@@ -146,8 +147,14 @@ def test_links_and_pipes_are_not_read(find, tmp_path):
         (zipped({"x": b""}), "is a zip"),
         (b'{"worksheets": []}', "format 4"),
         (notebook(cell("#" * 200_001)), "over 200,000 characters"),
+        (notebook(cell("x\n" * 10_000)), "10,000 lines"),
+        (notebook(*[cell("", kind="markdown")] * 5001), "over 5,000 cells"),
+        (b"{\\rtf1 {", "is rich text"),
+        (b"\x1f\x8b\x08", "other than zip"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        (as_bytes(answered()).replace(b"\n", b"\n<<<<<<< HEAD\n", 1), "unfinished Git merge"),
     ],
-    ids=range(7),
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_an_unreadable_file_has_its_cause(find, hand, content, cause):
     [file] = find(hand({f"ana/{FILE}": content})).files["ana"]
@@ -185,23 +192,6 @@ def test_of_two_files_one_is_chosen_by_a_rule_that_is_named(find, tmp_path, winn
         os.utime(hand_in(tmp_path / "ana", {name: content}) / name, (modified, modified))
     _, note = submissions.choose(find(tmp_path).files["ana"])
     assert note == f"Graded ana/{winner[0]}, because {reason}. Passed over for the same work: ana/{loser[0]}."
-
-
-def damage(content, rng):
-    for _ in range(rng.randint(1, 3)):
-        start = rng.randrange(len(content) + 1)
-        filler = rng.choice([b"", rng.randbytes(1), rng.randbytes(4), b"\xff" * 4, bytes(4), b"%", b"(", b"\\n "])
-        content = content[:start] + filler + content[start + rng.choice([0, len(filler), len(filler), 40]) :]
-    return content
-
-
-def scramble(value, rng):
-    """Valid JSON, with some parts of another type."""
-    if rng.random() < 0.03:
-        return rng.choice([None, 1.5, "", "\ud800", [], {}, [[]], True])
-    if isinstance(value, dict):
-        return {key: scramble(part, rng) for key, part in value.items() if rng.random() > 0.02}
-    return [scramble(part, rng) for part in value] if isinstance(value, list) else value
 
 
 @pytest.mark.parametrize("kind", ["bytes", "structure", "zip"])
