@@ -1,7 +1,9 @@
 """`coda-mini bench`: run the benchmarks or print the recorded ones. Only running them imports torch."""
 
+import ctypes
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -17,6 +19,7 @@ from coda_mini.measure import suites as timed_suites
 from coda_mini.measure.records import FLOOR, LESSONS, BenchError, Record
 
 SECONDS = 3.0  # of timing for each case
+_PR_SET_PDEATHSIG = 1
 
 
 def bench(
@@ -42,27 +45,27 @@ def bench(
     results = []
     try:
         for result in _recorded(suites, cases) if recorded else _run(suites, cases, target):
-            if target:
-                records.merge([result], target)  # at once, so that an interrupt loses one case at most
-            if result.reading is not None:  # no race: its lesson shows it
-                continue
-            results.append(result)
-            if not as_json:
-                print(f"{result.suite} / {result.case}\n{Race(result, live=not recorded)}\n", flush=True)
+            try:
+                if target:
+                    records.merge([result], target)  # at once, so that an interrupt loses one case at most
+            finally:  # timings that a full disk cannot take are still shown
+                if result.reading is None:  # else it is no race, and its lesson shows it
+                    results.append(result)
+                    if not as_json:
+                        print(f"{result.suite} / {result.case}\n{Race(result, live=not recorded)}\n", flush=True)
     finally:
         if as_json and results:
             print(json.dumps([asdict(result) for result in results], indent=1))
     if not results:
         print("[]" if as_json else "No timings are recorded. On a GPU, `coda-mini bench --record` takes them.")
     if chart:
-        save_chart(chart, results)
+        _save_chart(chart, results)
 
 
-def save_chart(path: Path, results: Sequence[Record] | None = None) -> None:
-    """Draw benchmark results, by default the recorded ones, as a PNG. This is the README's chart."""
+def _save_chart(path: Path, results: Sequence[Record]) -> None:
     from coda_mini.course.figures.race import suite_chart
 
-    drawn = [r for r in (records.load() if results is None else results) if r.suite != LESSONS and FLOOR in r.ms]
+    drawn = [result for result in results if result.suite != LESSONS and FLOOR in result.ms]
     if not drawn:
         raise BenchError("There are no benchmark timings to chart. On a GPU, `coda-mini bench --record` takes them.")
     try:
@@ -111,16 +114,25 @@ def _run(suites: Sequence[str], cases: Sequence[str], target: Path | None) -> It
 
 def _run_lessons(notebooks: Sequence[Path]) -> Iterator[Record]:
     """A lesson's races are recorded by running the lesson, so the record is of the very code that learners read."""
-    if not notebooks:
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "races.json"
-        nbval = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--nbval-lax", "--nbval-current-env"]
-        # The report goes to standard error, which keeps --json's output clean.
-        done = subprocess.run([*nbval, *notebooks], env=os.environ | {records.RECORD_VARIABLE: str(path)}, stdout=2)
-        yield from records.load(path)
-    if done.returncode:
-        raise BenchError("A lesson failed, so some races may be missing. The report is above.")
+    nbval = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--nbval-lax", "--nbval-current-env"]
+    failed = []
+    for notebook in notebooks:  # one at a time, so that an interrupt loses one lesson at most
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "races.json"
+            environment = os.environ | {records.RECORD_VARIABLE: str(path)}
+            # The report goes to standard error, which keeps --json's output clean.
+            if subprocess.run([*nbval, notebook], env=environment, stdout=2, preexec_fn=_die_with_parent).returncode:
+                failed.append(notebook.stem)
+            found = records.load(path)
+        yield from found
+    if failed:
+        raise BenchError(f"Some races may be missing, because {', '.join(failed)} failed. The report is above.")
+
+
+def _die_with_parent() -> None:
+    """Or a lesson would outlive a killed benchmark, and disturb the timings of the next."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
 
 def _require(cases: Sequence[str], known: Sequence[str]) -> None:

@@ -12,6 +12,7 @@ import jinja2
 
 from coda_mini.course import markup, notebooks, stubs, workspace
 from coda_mini.course.lessons import LESSONS
+from coda_mini.course.writing import sole_use_of
 from coda_mini.files import write_atomically
 
 INDEX = "index.html"
@@ -31,13 +32,15 @@ def export(out: Path, *, solutions: bool = False, notes: bool = False) -> list[P
 
     template = jinja2.Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8"), autoescape=True)
     styles = markup.code_styles()
-    for name, body in bodies.items():
-        home = None if name == INDEX else "../" * name.count("/") + INDEX
-        linked = _relinked(body, name, bodies, originals)
-        write_atomically(pages[name], template.render(title=_title(body), home=home, body=linked, styles=styles))
-    for path in {path for folder in _FOLDERS for path in (out / folder).rglob("*.html")} - set(pages.values()):
-        if _is_ours(path):
-            path.unlink()
+    with sole_use_of(out, *_FOLDERS):
+        # First, so that an export which stops half way does not still hold the solutions.
+        for path in {path for folder in _FOLDERS for path in (out / folder).rglob("*.html")} - set(pages.values()):
+            if _is_ours(path):
+                path.unlink()
+        for name, body in bodies.items():
+            home = None if name == INDEX else "../" * name.count("/") + INDEX
+            linked = _relinked(body, name, bodies, originals)
+            write_atomically(pages[name], template.render(title=_title(body), home=home, body=linked, styles=styles))
     return list(pages.values())
 
 

@@ -2,11 +2,13 @@
 
 import difflib
 import re
+import secrets
 from datetime import datetime
 from pathlib import Path
 
 from coda_mini.course import notebooks, stubs, workspace
 from coda_mini.course.notebooks import Cell, Notebook, NotebookError
+from coda_mini.course.writing import sole_use_of
 from coda_mini.files import write_atomically
 
 
@@ -18,18 +20,21 @@ def reset_exercise(exercise_id: str, folder: Path) -> tuple[Path, Path | None]:
             f"{folder} holds no exercises/. Run this inside your copy of the course, or name that with --course."
         )
     path = folder / "exercises" / name
-    if not path.exists():
-        notebooks.write(path, fresh)
-        return path, None
-    try:
-        notebook = notebooks.read(path)
-    except NotebookError as error:
-        raise NotebookError(f"{error} Or move it away and run this again, to get the whole notebook afresh.") from None
-    # Outside exercises/, where nbval would run it.
-    backup = folder / "backups" / f"{path.stem}-{datetime.now():%Y%m%d-%H%M%S-%f}.ipynb"
-    write_atomically(backup, path.read_bytes())
-    _restore(notebook, exercise)
-    notebooks.write(path, notebook)
+    with sole_use_of(folder, "backups"):
+        if not path.exists():
+            notebooks.write(path, fresh)
+            return path, None
+        try:
+            notebook = notebooks.read(path)
+        except NotebookError as error:
+            raise NotebookError(
+                f"{error} Or move it away and run this again, to get the whole notebook afresh."
+            ) from None
+        # Outside exercises/, where nbval would run it.
+        backup = folder / "backups" / f"{path.stem}-{datetime.now():%Y%m%d-%H%M%S-%f}.ipynb"
+        write_atomically(backup, path.read_bytes())
+        _restore(notebook, exercise)
+        notebooks.write(path, notebook)
     return path, backup
 
 
@@ -56,11 +61,13 @@ def _restore(notebook: Notebook, exercise: stubs.Exercise) -> None:
         answer, check = check, check + 1
         cells.insert(answer, {})
     for index, cell in ((answer, exercise.answer), (check, exercise.check)):
-        others = {other.get("id") for position, other in enumerate(cells) if position != index}
+        others = [other.get("id") for position, other in enumerate(cells) if position != index]
         cells[index] = dict(cell)
-        # Cell ids came with format 4.5 and must be unique. Jupyter supplies one that is missing.
-        if notebook.get("nbformat_minor", 0) < 5 or cell.get("id") in others:
+        # Cell ids came with format 4.5, where each cell must have its own.
+        if notebook.get("nbformat_minor") not in range(5, 100):
             cells[index].pop("id", None)
+        elif "id" not in cell or cell["id"] in others:
+            cells[index]["id"] = secrets.token_hex(4)
 
 
 def _find(cells: list[Cell], exercise: stubs.Exercise) -> tuple[int | None, int | None]:

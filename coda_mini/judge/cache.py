@@ -15,6 +15,7 @@ class Cache:
         self.folder, self.conditions = folder, conditions
 
     def key(self, cells: Sequence[tuple[int, str]], ids: Sequence[str]) -> str:
+        """It covers the format, so no version ever replaces another's entry."""
         return hashlib.sha256(json.dumps([FORMAT, self.conditions, cells, ids]).encode()).hexdigest()[:32]
 
     def read(self, key: str, ids: Sequence[str]) -> dict[str, Outcome] | None:
@@ -23,7 +24,7 @@ class Cache:
             entry = json.loads((self.folder / f"{key}.json").read_bytes())
             outcomes = {id: Outcome(**entry["outcomes"][id]) for id in ids}
             return outcomes if entry["format"] == FORMAT and _are_grades(outcomes) else None
-        except (OSError, ValueError, LookupError, TypeError):
+        except (OSError, ValueError, LookupError, TypeError, RecursionError):
             return None
 
     def write(self, key: str, outcomes: dict[str, Outcome]) -> None:
@@ -34,4 +35,7 @@ class Cache:
 
 
 def _are_grades(outcomes: dict[str, Outcome]) -> bool:
-    return all(outcome.status in STATUSES for outcome in outcomes.values())
+    return all(
+        outcome.status in STATUSES and all(isinstance(text, str) for text in vars(outcome).values())
+        for outcome in outcomes.values()
+    )

@@ -1,15 +1,14 @@
 """`coda-mini grade`, from its arguments to its files and its words."""
 
-import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import platformdirs
-from filelock import FileLock, Timeout
 
 from coda_mini.course.progress_bar import progress_bar
+from coda_mini.course.writing import sole_use_of
 from coda_mini.judge import assignment, console, grading, reports, submissions
 from coda_mini.judge.limits import Limits
 from coda_mini.judge.marking import Conditions
@@ -41,17 +40,25 @@ def run(
     hidden = (*paths, out or cache, *([exercises, exercises.parent] if exercises else []))
     conditions = Conditions(task, seed, limits, _sandbox(sandbox, hidden))
 
-    with ExitStack() as stack:
-        if out:
-            stack.enter_context(_sole_use_of(out))
-        stack.enter_context(_ending_cleanly())
-        with _progress() as progress:
-            jobs = jobs or grading.default_jobs(limits.memory)
-            results = grading.grade(roster, conditions, cache, jobs, fresh, progress)
-        if out:
-            reports.write(results, out)
+    removed = []
+    try:
+        with sole_use_of(out, ".cache", "feedback") if out else nullcontext():
+            if out:
+                reports.check(out, roster.files)
+            with _progress() as progress:
+                jobs = jobs or grading.default_jobs(limits.memory)
+                results = grading.grade(roster, conditions, cache, jobs, fresh, progress)
+            if out:
+                removed = reports.write(results, out)
+    except OSError as error:
+        raise GradingError(
+            f"Could not write {error.filename or 'the results'}: {error.strerror}. "
+            "The notebooks graded so far are kept: mend that, and run the same command to go on."
+        ) from None
     encoding = sys.stdout.encoding or "utf-8"
     print(console.describe(results).encode(encoding, errors="replace").decode(encoding))
+    if removed:
+        print(f"\nStudents in the earlier results, but not in these: {len(removed)}. To keep them, give all the work.")
     if out:
         print(f"\nWrote {out / 'grades.csv'}, the gradebook and the feedback. Start at {out / 'summary.html'}.")
     elif len(results.students) > 1:
@@ -71,46 +78,6 @@ def _sandbox(wanted: bool, hidden: tuple[Path, ...]) -> Sandbox | None:
         )
         return None
     return Sandbox(hidden)
-
-
-@contextmanager
-def _sole_use_of(out: Path) -> Iterator[None]:
-    out.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(out / ".lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        _say(f"Waiting for another run that is writing to {out}.")
-        lock.acquire()
-    try:
-        reports.earlier_pages(out)  # refuse a later version's folder before the work, not after it
-        for folder in (out, out / ".cache", out / "feedback"):
-            for draft in folder.glob(f".{'[0-9a-f]' * 32}.tmp"):  # left by a run that was killed
-                draft.unlink()
-        yield
-    finally:
-        lock.release()
-
-
-@contextmanager
-def _ending_cleanly() -> Iterator[None]:
-    """Treats `kill` and a closed terminal as Ctrl-C, so that the children and their folders go too."""
-    numbers = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_DFL]
-    for number in numbers:
-        signal.signal(number, signal.default_int_handler)
-    try:
-        yield
-    except KeyboardInterrupt:
-        _say("Interrupted. The notebooks graded so far are kept: run the same command to go on.")
-        raise
-    except OSError as error:
-        raise GradingError(
-            f"Could not write {error.filename or 'the results'}: {error.strerror}. "
-            "The notebooks graded so far are kept: mend that, and run the same command to go on."
-        ) from None
-    finally:
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from coda_mini.course import notebooks, stubs, workspace
 from coda_mini.course.checks import Exercise, catalog
 from coda_mini.course.checks.discovery import OWN_CHECKS
 from coda_mini.course.notebooks import Notebook
+from coda_mini.course.writing import sole_use_of
 from coda_mini.files import write_atomically
 from coda_mini.judge.assignment import load_own
 from coda_mini.judge.results import GradingError
@@ -26,14 +27,17 @@ def build(solutions: Sequence[Path], out: Path, with_checks: bool = False) -> li
         raise GradingError(f"{out} holds solutions. Give --out a folder of its own.")
     if solutions and not with_checks and (out / OWN_CHECKS).exists():
         raise GradingError(f"{out / OWN_CHECKS} gives away the specifications. Delete it, or add --with-checks.")
-    for name, content in files.items():
-        if (out / name).exists() and name != OWN_CHECKS and not _is_replaceable(out / name, content):
-            raise GradingError(f"{out / name} differs, and may hold someone's work. Move it, or name another folder.")
-    for name, content in files.items():
-        if isinstance(content, bytes):
-            write_atomically(out / name, content)
-        else:
-            notebooks.write(out / name, content)
+    with sole_use_of(out, *{name.partition("/")[0] for name in files if "/" in name}):
+        for name, content in files.items():
+            if (out / name).exists() and not _is_replaceable(out / name, content):
+                raise GradingError(
+                    f"{out / name} differs, and may hold someone's work. Move it, or name another folder."
+                )
+        for name, content in files.items():
+            if isinstance(content, bytes):
+                write_atomically(out / name, content)
+            else:
+                notebooks.write(out / name, content)
     return [out / name for name in files]
 
 

@@ -9,17 +9,17 @@ import os
 import re
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
 import openpyxl
 
-from coda_mini.files import write_atomically
-from coda_mini.judge.results import FORMAT, STATUSES, UNGRADED, Grade, GradingError, Results
+from coda_mini.judge import ledger
+from coda_mini.judge.results import FORMAT, STATUSES, UNGRADED, Grade, Results
 
-_PAGES = jinja2.Environment(
+_TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent / "pages"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
@@ -45,49 +45,19 @@ class Tally:
     failures: list[Failure]
 
 
-def earlier_pages(out: Path) -> set[str]:
-    """The feedback pages that an earlier run wrote to `out`. Refuses a folder that a later version wrote."""
-    try:
-        earlier = json.loads((out / "results.json").read_bytes())
-        if earlier["format"] > FORMAT:
-            raise GradingError(f"{out} holds results from a later coda-mini. Upgrade this one, or name another folder.")
-        return {Path(student["feedback"]).name for student in earlier["students"]}
-    except GradingError:
-        raise
-    except (FileNotFoundError, ValueError, LookupError, TypeError):
-        return set()
-
-
-def write(results: Results, out: Path) -> None:
-    stale = earlier_pages(out)
-    pages = _page_names([student.name for student in results.students])
-    for student in results.students:
-        _write_page(_page_path(out, pages[student.name]), "feedback.html", student=student)
-    totals = [student.points for student in results.students if student.points is not None]
-    _write_page(
-        out / "summary.html",
-        "summary.html",
-        results=results,
-        pages=pages,
-        tallies=tally(results),
-        median=statistics.median(totals) if totals else None,
-        statuses=(*STATUSES, UNGRADED),
+def check(out: Path, students: Iterable[str]) -> None:
+    """Refuses a folder that `write` would refuse, so that this is known before the work."""
+    ledger.check(
+        out, [*(out / name for name in _OF_THE_CLASS), *(_path(out, page) for page in _pages(students).values())]
     )
-    gradebook = _gradebook(results)
-    # The byte-order mark is how Excel knows that Müller is UTF-8.
-    write_atomically(out / "gradebook.csv", _csv(gradebook, "\r\n").encode("utf-8-sig"))
-    write_atomically(out / "gradebook.xlsx", _workbook(gradebook))
-    rows = [
-        [student.name, grade.exercise, grade.outcome.status, grade.points, grade.max_points]
-        for student in results.students
-        for grade in student.grades
-    ]
-    write_atomically(out / "grades.csv", _csv([["student", "exercise", "status", "points", "max_points"], *rows], "\n"))
-    students = [{**dataclasses.asdict(one), "feedback": f"feedback/{pages[one.name]}"} for one in results.students]
-    record = {"format": FORMAT, **results.settings, "notes": results.notes, "students": students}
-    write_atomically(out / "results.json", json.dumps(record, indent=1))
-    for name in stale - set(pages.values()):
-        _page_path(out, name).unlink(missing_ok=True)
+
+
+def write(results: Results, out: Path) -> list[Path]:
+    """Returns the feedback pages that it removed, of students who are no longer in the class."""
+    pages = _pages(student.name for student in results.students)
+    files = {_path(out, pages[one.name]): _render("feedback.html", student=one) for one in results.students}
+    files |= {out / name: make(results) for name, make in _OF_THE_CLASS.items()}
+    return ledger.replace(out, files, former=(out / "feedback").glob("*.html"))
 
 
 def tally(results: Results) -> list[Tally]:
@@ -104,8 +74,8 @@ def tally(results: Results) -> list[Tally]:
     return tallies
 
 
-def _page_names(students: Sequence[str]) -> dict[str, str]:
-    """Safe on any file system, and distinct even on one that ignores case."""
+def _pages(students: Iterable[str]) -> dict[str, str]:
+    """Each student's page in feedback/: safe on any file system, and distinct even on one that ignores case."""
     plain = {name: re.sub(r"[^\w-]+", "_", name).strip("_-")[:50] for name in students}
     uses = Counter(stem.casefold() for stem in plain.values())
     return {
@@ -116,12 +86,40 @@ def _page_names(students: Sequence[str]) -> dict[str, str]:
     }
 
 
-def _page_path(out: Path, name: str) -> Path:
-    return out / "feedback" / os.fsdecode(name.encode())  # UTF-8 as the links are, whatever the locale
+def _path(out: Path, page: str) -> Path:
+    return out / "feedback" / os.fsdecode(page.encode())  # UTF-8 as the links are, whatever the locale
 
 
-def _write_page(path: Path, template: str, **values: object) -> None:
-    write_atomically(path, _PAGES.get_template(template).render(values).encode(errors="replace"))
+def _render(template: str, **values: object) -> bytes:
+    return _TEMPLATES.get_template(template).render(values).encode(errors="replace")
+
+
+def _summary(results: Results) -> bytes:
+    totals = [student.points for student in results.students if student.points is not None]
+    return _render(
+        "summary.html",
+        results=results,
+        pages=_pages(student.name for student in results.students),
+        tallies=tally(results),
+        median=statistics.median(totals) if totals else None,
+        statuses=(*STATUSES, UNGRADED),
+    )
+
+
+def _record(results: Results) -> bytes:
+    pages = _pages(student.name for student in results.students)
+    students = [{**dataclasses.asdict(one), "feedback": f"feedback/{pages[one.name]}"} for one in results.students]
+    record = {"format": FORMAT, **results.settings, "notes": results.notes, "students": students}
+    return json.dumps(record, indent=1).encode()
+
+
+def _grades(results: Results) -> list[list[object]]:
+    header: list[object] = ["student", "exercise", "status", "points", "max_points"]
+    return [header] + [
+        [student.name, grade.exercise, grade.outcome.status, grade.points, grade.max_points]
+        for student in results.students
+        for grade in student.grades
+    ]
 
 
 def _gradebook(results: Results) -> list[list[object]]:
@@ -158,3 +156,13 @@ def _workbook(rows: list[list[object]]) -> bytes:
     content = io.BytesIO()
     book.save(content)
     return content.getvalue()
+
+
+_OF_THE_CLASS: dict[str, Callable[[Results], bytes]] = {
+    "summary.html": _summary,
+    # The byte-order mark is how Excel knows that Müller is UTF-8.
+    "gradebook.csv": lambda results: _csv(_gradebook(results), "\r\n").encode("utf-8-sig"),
+    "gradebook.xlsx": lambda results: _workbook(_gradebook(results)),
+    "grades.csv": lambda results: _csv(_grades(results), "\n").encode(),
+    "results.json": _record,
+}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-FORMAT = 1  # of results.json and of the cache
+FORMAT = 1  # of a folder of results, and of the cache
 STATUSES = ("passed", "wrong", "unattempted", "timeout", "crashed", "unreadable")
 UNGRADED = ""  # a fault in the grader is no status of the student's
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 import filelock
 
@@ -85,19 +85,41 @@ class Record:
 
 def load(path: Path | None = None) -> list[Record]:
     """The records in a file, by default the package's own. A file that does not exist yet holds none."""
-    path = path or PACKAGED
+    return [_record(entry) for entry in _entries(path or PACKAGED)]
+
+
+def _entries(path: Path) -> list[dict[str, Any]]:
+    """Each record as it is stored, with any field that this version does not know."""
     try:
-        text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
-        if not text.strip():
-            return []
-        content = json.loads(text)
-        version = content["format"]
-        if version == FORMAT:
-            known = {f.name for f in fields(Record)}
-            return [Record(**{k: v for k, v in entry.items() if k in known}) for entry in content["records"]]
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise BenchError(f"{path} is not a file of timings ({error!r}). Move it away or name another.") from error
-    raise BenchError(f"{path} has format {version!r}, and this coda-mini reads format {FORMAT}. Upgrade coda-mini.")
+        content = path.read_bytes() if path.is_file() else b""
+        match json.loads(content) if content.strip() else {"format": FORMAT, "records": []}:
+            case {"format": int(version)} if version > FORMAT:
+                problem = f"has format {version}, and this coda-mini reads format {FORMAT}. Upgrade coda-mini."
+            case {"format": 1, "records": list(entries)}:
+                for entry in entries:
+                    _record(entry)
+                return entries
+            case _:
+                raise ValueError("it has no format or no list of records")
+    except (OSError, ValueError, TypeError, AttributeError, RecursionError) as error:
+        problem = f"is not a file of timings ({error}). Move it away or name another."
+    raise BenchError(f"{path} {problem}")
+
+
+def _record(entry: dict[str, Any]) -> Record:
+    kinds = {one.name: one.type for one in fields(Record)}
+    known = {name: value for name, value in entry.items() if name in kinds}
+    for name, value in known.items():
+        if not _is_a(value, kinds[name]):
+            raise ValueError(f"a record's `{name}` is {value!r:.50}")
+    return Record(**known)
+
+
+def _is_a(value: Any, kind: Any) -> bool:
+    if get_origin(kind) in (dict, list):
+        parts = value.values() if isinstance(value, dict) else value
+        return isinstance(value, get_origin(kind)) and all(_is_a(part, get_args(kind)[-1]) for part in parts)
+    return kind is Any or isinstance(value, int | float if kind in (int, float) else kind)
 
 
 def merge(records: Iterable[Record], path: Path) -> None:
@@ -106,8 +128,8 @@ def merge(records: Iterable[Record], path: Path) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(path.with_name(f".{path.name}.lock")):
-            merged = {(record.suite, record.case): record for record in [*load(path), *records]}
-            entries = [asdict(merged[key]) for key in sorted(merged)]
+            merged = {(entry["suite"], entry["case"]): entry for entry in [*_entries(path), *map(asdict, records)]}
+            entries = [merged[key] for key in sorted(merged)]
             write_atomically(path, json.dumps({"format": FORMAT, "records": entries}, indent=1) + "\n")
     except OSError as error:
         raise BenchError(

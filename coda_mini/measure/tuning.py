@@ -26,6 +26,8 @@ CANDIDATES = [
     Config(),
     Config("hopper", group=8),
     Config("hopper", slices=4),
+    Config("hopper", tile_n=256),
+    Config("hopper", tile_n=256, stages=3, slices=4),
     Config("hopper", tile_m=64, stages=6),
     Config("hopper", tile_m=64, tile_n=64, stages=8),
     Config("portable", 128, 256, 64, warps=8, slices=4),
@@ -42,10 +44,8 @@ def search(a: Tensor, w: Tensor, epilogue: Epilogue, inputs: dict[str, Any], pro
     if not a.is_cuda:
         raise ValueError("Tuning times the kernel, so it needs tensors on a GPU.")
     path = _cache_file(a, w, epilogue, inputs)
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):  # a damaged file is only a lost short cut
-        stored = json.loads(path.read_text())
-        if stored["format"] == FORMAT:
-            return Config(**stored["config"])
+    if known := _remembered(path, a, w):
+        return known
 
     right = verified(a, w, epilogue, inputs, progress)
     calls = {str(config): functools.partial(gemm, a, w, epilogue, config=config, **inputs) for config in right}
@@ -79,7 +79,20 @@ def verified(
     return right
 
 
+def _remembered(path: Path, a: Tensor, w: Tensor) -> Config | None:
+    """None if the file is missing, or damaged, which is only a lost short cut."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        stored = json.loads(path.read_bytes())
+        if stored["format"] == FORMAT:
+            config = Config(**stored["config"])
+            plan(a, w, config=config)  # checks its values
+            return config
+    return None
+
+
 def _cache_file(a: Tensor, w: Tensor, epilogue: Epilogue, inputs: dict[str, Any]) -> Path:
+    """Its name covers the format, so no version ever replaces another's file."""
+
     def layout(x: Any) -> Any:
         if isinstance(x, Tensor):
             return x.shape, x.stride(), x.dtype, x.data_ptr() % 16
@@ -87,4 +100,4 @@ def _cache_file(a: Tensor, w: Tensor, epilogue: Epilogue, inputs: dict[str, Any]
 
     card = torch.cuda.get_device_name(a.device), triton.__version__, __version__, dot_precision(a)
     call = epilogue.source, layout(a), layout(w), sorted((name, layout(x)) for name, x in inputs.items())
-    return platformdirs.user_cache_path("coda-mini") / "tuned" / f"{digest(repr((card, call)))}.json"
+    return platformdirs.user_cache_path("coda-mini") / "tuned" / f"{digest(repr((FORMAT, card, call)))}.json"

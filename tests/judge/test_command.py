@@ -1,6 +1,5 @@
 """Runs that are repeated, interrupted, doubled or short of disk, and faults that are not the student's."""
 
-import errno
 import json
 import os
 import signal
@@ -15,6 +14,7 @@ from coda_mini.judge import command, marking
 from coda_mini.judge.limits import MB, Limits
 from coda_mini.judge.results import GradingError, Outcome
 from tests.judge.classroom import FILE, answered, dequantise, expected_csv, hand_in, rows, snapshot
+from tests.mishaps import full_disk
 from tests.sample_course import cell, notebook
 
 PASSED = "passed passed passed passed"
@@ -69,26 +69,19 @@ def test_every_student_has_a_row_for_every_exercise(tmp_path, marked):
     assert rows(tmp_path / "out/grades.csv")[1] == ["ana", "blend-vectors", "unattempted", "0", "2"]
 
 
-@pytest.mark.parametrize("writes", range(8))
+@pytest.mark.parametrize("writes", range(10))
 def test_a_disk_that_fills_at_any_write_leaves_whole_files(submissions, tmp_path, marked, monkeypatch, writes):
     out = tmp_path / "results"
     command.run([submissions], out=out)
     old = {path: content for path, (content, _) in snapshot(out).items()}
     hand_in(submissions, {f"bob/{FILE}": own("changed"), f"ana/{FILE}": b""})
-    room = iter(range(writes))
-
-    def fsync(_):
-        if next(room, None) is None:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    with monkeypatch.context() as patch, pytest.raises(GradingError, match="No space left"):
-        patch.setattr(os, "fsync", fsync)
+    with full_disk(after=writes), pytest.raises(GradingError, match=r"results/.*: No space left"):
         command.run([submissions], out=out)
     between = snapshot(out)
     marked.clear()
     command.run([submissions], out=out)
     assert len(marked) == (writes == 0)
-    whole = {path: content for path, (content, _) in between.items() if path.suffix != ".xlsx"}
+    whole = {path: content for path, (content, _) in between.items() if path.suffix != ".xlsx" and path.name[0] != "."}
     assert all(content in (old.get(path), path.read_bytes()) for path, content in whole.items())
 
 

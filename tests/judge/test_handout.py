@@ -38,7 +38,7 @@ def test_the_page_from_top_to_bottom():
     assert "Score: 5 of 5 points." in run(try_it)
 
     run(hand_out)
-    assert list(Path("handout").iterdir()) == [HANDOUT]
+    assert list(Path("handout").glob("[!.]*")) == [HANDOUT]
     assert not re.search("rsqrt|vector_norm|SOLUTION", HANDOUT.read_text())
 
     for name, answer in {

@@ -4,9 +4,9 @@ import re
 import openpyxl
 import pytest
 
-from coda_mini.judge import console, reports
+from coda_mini.judge import console, ledger, reports
 from coda_mini.judge.results import UNGRADED, Grade, GradingError, Outcome, Results, Student
-from tests.judge.classroom import rows
+from tests.judge.classroom import hand_in, rows, snapshot
 
 SETTINGS = {"coda_mini": "1", "checks": "c", "seed": "0", "sandbox": True, "limits": {"seconds": 9, "memory": 10**9}}
 PASS = Outcome("passed", "Right.")
@@ -74,8 +74,35 @@ def test_a_fault_leaves_no_points_and_no_total(tmp_path):
     assert "The disk is full." in (tmp_path / "summary.html").read_text(encoding="utf-8")
 
 
-def test_results_of_a_later_format_are_left_alone(tmp_path):
-    (tmp_path / "results.json").write_text('{"format": 2}')
-    with pytest.raises(GradingError, match="later coda-mini"):
+@pytest.mark.parametrize("name", ["gradebook.xlsx", "gradebook.csv", "grades.csv", "results.json", "feedback/ana.html"])
+@pytest.mark.parametrize("earlier_run", [True, False])
+def test_a_file_that_a_person_changed_or_put_there_is_never_replaced(tmp_path, name, earlier_run):
+    if earlier_run:
         reports.write(results({"ana": [PASS]}), tmp_path)
-    assert [path.name for path in tmp_path.iterdir()] == ["results.json"]
+    before = snapshot(hand_in(tmp_path, {name: b"one more point for ana"}))
+    for refused in (
+        lambda: reports.check(tmp_path, ["ana"]),
+        lambda: reports.write(results({"ana": [PASS]}), tmp_path),
+    ):
+        with pytest.raises(GradingError, match=f"Will not replace .*{name}"):
+            refused()
+    assert snapshot(tmp_path) == before
+    (tmp_path / name).rename(tmp_path / "mine")
+    reports.write(results({"ana": [PASS]}), tmp_path)
+    assert rows(tmp_path / "grades.csv")[1] == ["ana", "e1", "passed", "1", "1"]
+
+
+def test_a_former_students_page_is_kept_if_it_was_edited_or_copied(tmp_path):
+    reports.write(results({"ana": [PASS], "bob": [PASS], "cy": [PASS]}), tmp_path)
+    pages = tmp_path / "feedback"
+    hand_in(pages, {"bob.html": b"See me", "cy copy.html": (pages / "cy.html").read_bytes()})
+    assert reports.write(results({"ana": [PASS]}), tmp_path) == [pages / "cy.html"]
+    assert sorted(path.stem for path in pages.iterdir()) == ["ana", "bob", "cy copy"]
+
+
+@pytest.mark.parametrize(("content", "message"), [(b'{"format": 2}', "later coda-mini"), (b'{"form', "is damaged")])
+def test_results_of_a_later_or_unknown_format_are_left_alone(tmp_path, content, message):
+    before = snapshot(hand_in(tmp_path, {ledger.LEDGER: content}))
+    with pytest.raises(GradingError, match=message):
+        reports.write(results({"ana": [PASS]}), tmp_path)
+    assert snapshot(tmp_path) == before

@@ -1,11 +1,12 @@
 """Which exercises this learner has passed, kept in one small file.
 
-The file is `{"version": 1, "exercises": {id: "passed" or "wrong"}}`.
+The file is `{"format": 1, "exercises": {id: "passed" or "wrong"}}`.
 """
 
 import json
 import os
-from contextlib import suppress
+import sys
+from datetime import datetime
 from pathlib import Path
 
 import platformdirs
@@ -13,11 +14,11 @@ from filelock import FileLock
 
 from coda_mini.files import write_atomically
 
-VERSION = 1
+FORMAT = 1
 LOCK_SECONDS = 2
 
 
-class _NewerFormat(ValueError):
+class _LaterFormat(Exception):
     pass
 
 
@@ -29,14 +30,16 @@ def read_progress() -> dict[str, str]:
     """The status, "passed" or "wrong", of each exercise tried, by id. Empty if there is no usable record."""
     try:
         return _read(progress_path())
-    except (OSError, ValueError):
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, _LaterFormat) as error:
+        print(f"Your progress cannot be shown: {error}", file=sys.stderr)
         return {}
 
 
 def record_progress(id: str, status: str) -> None:
     """Notes a learner's attempt. A pass is kept for good, so trying things out afterwards costs nothing."""
-    # Progress is a convenience, so a full disk, a read-only home or a stuck lock must not fail a check.
-    with suppress(OSError, RuntimeError, _NewerFormat):
+    try:
         if status not in ("passed", "wrong") or not _is_a_learners_attempt():
             return
         path = progress_path()
@@ -44,8 +47,10 @@ def record_progress(id: str, status: str) -> None:
         with FileLock(f"{path}.lock", timeout=LOCK_SECONDS):
             statuses = _read_or_set_aside(path)
             if statuses.get(id) not in ("passed", status):
-                record = {"version": VERSION, "exercises": {**statuses, id: status}}
-                write_atomically(path, json.dumps(record, indent=1))
+                write_atomically(path, json.dumps({"format": FORMAT, "exercises": {**statuses, id: status}}, indent=1))
+    # Progress is a convenience, so a full disk, a read-only home or a stuck lock must not fail a check.
+    except (OSError, RuntimeError, _LaterFormat) as error:
+        print(f"This attempt was not added to your progress: {error}", file=sys.stderr)
 
 
 def _is_a_learners_attempt() -> bool:
@@ -55,12 +60,16 @@ def _is_a_learners_attempt() -> bool:
 
 
 def _read(path: Path) -> dict[str, str]:
-    match json.loads(path.read_bytes()):
-        case {"version": int(version)} if version > VERSION:
-            raise _NewerFormat(f"{path} has format {version}")
-        case {"version": 1, "exercises": dict(statuses)}:
-            return {id: status for id, status in statuses.items() if status in ("passed", "wrong")}
-    raise ValueError(f"{path} is not a record of progress")
+    try:
+        record = json.loads(path.read_bytes())
+    except (ValueError, RecursionError):
+        record = None
+    match record:
+        case {"format": int(version)} if version > FORMAT:
+            raise _LaterFormat(f"{path} is from a later coda-mini. Upgrade this one.")
+        case {"format": 1, "exercises": dict(statuses)} if all(one in ("passed", "wrong") for one in statuses.values()):
+            return statuses
+    raise ValueError(f"{path} is damaged.")
 
 
 def _read_or_set_aside(path: Path) -> dict[str, str]:
@@ -68,8 +77,7 @@ def _read_or_set_aside(path: Path) -> dict[str, str]:
         return _read(path)
     except FileNotFoundError:
         return {}
-    except _NewerFormat:
-        raise
-    except ValueError:
-        path.replace(f"{path}.damaged")
+    except ValueError as error:
+        kept = path.replace(f"{path}.damaged-{datetime.now():%Y%m%d-%H%M%S-%f}")
+        print(f"{error} It is kept as {kept.name}, and your progress starts again.", file=sys.stderr)
         return {}
