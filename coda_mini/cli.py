@@ -15,6 +15,7 @@ from coda_mini.judge.limits import MB, Limits
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 hub = typer.Typer(no_args_is_help=True, help="Run a room on JupyterHub. Needs root.")
 app.add_typer(hub, name="hub")
+_HUB_STATE = Path("/var/lib/coda-mini")
 
 
 @contextmanager
@@ -179,6 +180,26 @@ def grade(
 
 
 @app.command()
+def verify(
+    task: Annotated[str, typer.Argument(metavar="TASK", help="A shipped task's name, or a task's Python file.")],
+    files: Annotated[
+        list[Path],
+        typer.Argument(metavar="FILE...", help="Python files that define `candidate`, or saved .json reports."),
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print each report as one line of JSON.")] = False,
+    seed: Annotated[int | None, typer.Option(help="Draw the inputs of an earlier report again.")] = None,
+    timeout: Annotated[int, typer.Option(min=1, help="Seconds for each call of a candidate.")] = Limits.seconds,
+    memory: Annotated[int, typer.Option(min=500, max=10**7, help="MB for each candidate.")] = Limits.memory // MB,
+    sandbox: Annotated[bool, typer.Option(help="Run candidates under bubblewrap, where it works.")] = True,
+) -> None:
+    """Judge kernels for a task, and rank them. Exits with 1 on a rejection, and 2 if nothing could be judged."""
+    from coda_mini.judge.verifier.command import run
+
+    limits = Limits(seconds=timeout, memory=memory * MB)
+    raise typer.Exit(run(task, files, as_json=as_json, seed=seed, limits=limits, sandbox=sandbox))
+
+
+@app.command()
 def handout(
     out: Annotated[Path, typer.Option(file_okay=False, help="The folder to write.")],
     solutions: Annotated[
@@ -253,7 +274,7 @@ def hub_add(names: Annotated[list[str], typer.Argument(metavar="NAME...", help="
 @hub.command("start", context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
 def hub_start(
     context: typer.Context,
-    state: Annotated[Path, typer.Option(file_okay=False, help="For the hub's database.")] = Path("/var/lib/coda-mini"),
+    state: Annotated[Path, typer.Option(file_okay=False, help="For the hub's database.")] = _HUB_STATE,
 ) -> None:
     """Serve the room on 127.0.0.1:8000. Other options, such as --port=8443, go to JupyterHub."""
     from coda_mini.course.hub import HubError, start
@@ -276,6 +297,7 @@ def hub_collect(out: Annotated[Path, typer.Option(file_okay=False, help="A new f
 def hub_remove(
     names: Annotated[list[str], typer.Argument(metavar="NAME...", help="Learners' logins.")],
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    state: Annotated[Path, typer.Option(file_okay=False, help="As given to `hub start`.")] = _HUB_STATE,
 ) -> None:
     """Delete learners' accounts and all their work. Stop the hub first."""
     from coda_mini.course.hub import HubError, remove
@@ -283,4 +305,4 @@ def hub_remove(
     if not yes:
         typer.confirm(f"Delete the accounts and all the files of {', '.join(names)}?", abort=True)
     with _reported(HubError):
-        remove(names)
+        remove(names, state)

@@ -1,5 +1,6 @@
 """A room on JupyterHub: a system account and a copy of the course for each learner, and collecting their work."""
 
+import fcntl
 import grp
 import importlib.util
 import os
@@ -19,6 +20,7 @@ from coda_mini.files import write_atomically
 
 GROUP = "coda-learners"
 CONFIG = Path(__file__).with_name("hub_config.py")
+DATABASE = "jupyterhub.sqlite"  # JupyterHub's own choice of name
 _NAME = re.compile(r"[a-z][a-z0-9_-]{0,30}")
 _LETTERS = "abcdefghjkmnpqrstuvwxyz23456789"  # none that is easily misread
 _COPY = "import sys, pathlib, coda_mini.course.workspace as w; w.update(pathlib.Path(sys.argv[1]))"
@@ -69,6 +71,7 @@ def start(state: Path, options: Sequence[str]) -> NoReturn:
     if not importlib.util.find_spec("jupyterhub") or not shutil.which("configurable-http-proxy", path=path):
         raise HubError("JupyterHub or its proxy is not installed. docs/hub.md has the commands.")
     state.mkdir(mode=0o700, parents=True, exist_ok=True)
+    os.set_inheritable(_claim(state), True)  # the hub holds it for as long as it runs
     os.chdir(state)
     command = [sys.executable, "-m", "jupyterhub", f"--config={CONFIG}", *options]
     os.execve(sys.executable, command, os.environ | {"PATH": path})
@@ -100,15 +103,31 @@ def collect(out: Path) -> Iterator[str]:
             os.lchown(path, int(os.environ["SUDO_UID"]), int(os.environ.get("SUDO_GID", -1)))
 
 
-def remove(names: Sequence[str]) -> None:
-    """Delete these learners' accounts, with everything in their homes."""
+def remove(names: Sequence[str], state: Path) -> None:
+    """Delete these learners' accounts, with everything in their homes, and log everyone out of the hub in `state`."""
     _need_root()
     if strangers := [name for name in names if name not in learners()]:
         raise HubError(f"Not in the room: {', '.join(strangers)}. Its learners: {', '.join(learners()) or 'none'}.")
+    if state.is_dir():
+        # JupyterHub knows a user by name alone, so this seat01's cookie and tokens would open the next seat01's home.
+        claim = _claim(state)
+        (state / DATABASE).unlink(missing_ok=True)
+        os.close(claim)
     for name in dict.fromkeys(names):
         _run(["userdel", "--remove", name])
     if names and not learners():
         _run(["groupdel", GROUP])
+
+
+def _claim(state: Path) -> int:
+    """Lock the folder, until the descriptor that comes back is closed."""
+    descriptor = os.open(state, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise HubError(f"A hub is running from {state}. Stop it first, with Ctrl-C where it was started.") from None
+    return descriptor
 
 
 def _course(name: str) -> Path:

@@ -4,8 +4,10 @@ from coda_mini.course import hub, workspace
 
 c = get_config()  # type: ignore[name-defined]  # noqa: F821  (JupyterHub provides it)
 
-# Passwords cross this connection, so it stays on loopback until --ip comes with --ssl-key and --ssl-cert.
+# Passwords cross this connection, so it starts on loopback. Setting `bind_url` instead would not do: --port alone
+# would then open it to every interface.
 c.JupyterHub.ip = "127.0.0.1"
+c.JupyterHub.upgrade_db = True  # or a later JupyterHub would refuse to start on last term's database
 c.Authenticator.allowed_groups = {hub.GROUP}
 
 c.Spawner.notebook_dir = f"~/{workspace.DEFAULT_FOLDER}"

@@ -22,11 +22,28 @@ def test_one_bad_name_stops_everything(name):
         list(hub.add(["seat02", name]))
 
 
-def test_an_account_that_is_not_a_learners_is_neither_taken_over_nor_removed():
+def test_an_account_that_is_not_a_learners_is_neither_taken_over_nor_removed(tmp_path):
     with pytest.raises(hub.HubError, match="already an account"):
         list(hub.add(["root"]))
     with pytest.raises(hub.HubError, match="Not in the room: root"):
-        hub.remove(["seat01", "root"])
+        hub.remove(["seat01", "root"], tmp_path)
+
+
+def test_a_removed_learners_login_cannot_outlive_their_account(tmp_path, monkeypatch):
+    commands = []
+    monkeypatch.setattr(hub, "_run", commands.append)
+    (tmp_path / "jupyterhub.sqlite").touch()
+    hub.remove(["seat01"], tmp_path)
+    assert commands == [["userdel", "--remove", "seat01"]] and not any(tmp_path.iterdir())
+
+
+def test_nothing_is_removed_under_a_running_hub(tmp_path):
+    (tmp_path / "jupyterhub.sqlite").touch()
+    running = hub._claim(tmp_path)
+    with pytest.raises(hub.HubError, match="Stop it first"):
+        hub.remove(["seat01"], tmp_path)
+    os.close(running)
+    assert (tmp_path / "jupyterhub.sqlite").exists()
 
 
 def test_earlier_work_is_not_collected_over(tmp_path):

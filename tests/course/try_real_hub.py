@@ -39,7 +39,7 @@ def free_ports(count):
 
 
 @pytest.fixture
-def passwords():
+def passwords(tmp_path):
     names = [f"coda-test-{secrets.token_hex(3)}" for _ in range(2)]
     homes = []
     try:
@@ -49,7 +49,7 @@ def passwords():
     finally:
         made = [account.pw_name for account in pwd.getpwall() if account.pw_name in names]
         if made:
-            coda_mini("hub", "remove", "--yes", *made)
+            coda_mini("hub", "remove", "--yes", "--state", tmp_path / "state", *made)
     assert not any(home.exists() for home in homes)
     assert not set(names) & {account.pw_name for account in pwd.getpwall()}
 
