@@ -4,15 +4,15 @@ A layout says which thread holds which elements of a tile. Plain Triton's compil
 Gluon every value names its own, and values must have the same one to meet in an expression.
 """
 
+import contextlib
 from typing import TYPE_CHECKING, Any
 
 import triton
 import triton.language as tl
 
-try:
+# Gluon is experimental, and may move. Only the Hopper mainloop reaches the branches that use it.
+with contextlib.suppress(ImportError):
     from triton.experimental.gluon import language as gl
-except ImportError:  # Gluon is experimental and may move. Only the Hopper mainloop reaches the branches that use it.
-    gl = None
 
 if TYPE_CHECKING:
     Value = Any

@@ -4,6 +4,7 @@ Both mainloops share this code. A tensor arrives as `(pointer, row stride, colum
 Hopper mainloop may add a fourth item, a stage, and then that tensor's tiles go through `staging`.
 """
 
+import contextlib
 from typing import Any, NamedTuple
 
 import triton
@@ -12,13 +13,9 @@ import triton.language as tl
 from coda_mini.kernels import tile_math
 from coda_mini.kernels.layouts import coalesce, iota, relayout
 
-try:
+# Only the Hopper mainloop stages tensors. The portable one must outlive a Triton whose Gluon has changed.
+with contextlib.suppress(ImportError, AttributeError):
     from coda_mini.kernels import staging
-except (
-    ImportError,
-    AttributeError,
-):  # Gluon has changed. Only the Hopper mainloop stages, so the rest goes on.
-    staging = None  # type: ignore[assignment]
 
 INF = tl.constexpr(float("inf"))
 

@@ -64,6 +64,38 @@ def test_bf16_arithmetic_casts_sums_and_dots_are_right():
     assert_close(wide, 3 * x.double() @ y.double(), 1e-6)
 
 
+@triton.jit
+def masked(out, n, limit):
+    i = tl.arange(0, 8)
+    tl.store(out + i, 1.0, (i < 6) & (n < 3) & (limit > 0.0))
+
+
+@pytest.mark.parametrize(("n", "limit", "stored"), [(2, 0.5, 6), (3, 0.5, 0), (2, -0.5, 0)])
+def test_a_mask_may_mix_tiles_and_scalars(n, limit, stored):
+    out = torch.zeros(8)
+    masked[(1,)](out, n, limit)
+    assert out.tolist() == [1] * stored + [0] * (8 - stored)
+
+
+def test_a_chained_comparison_of_constants_runs():
+    @triton.jit
+    def between(out, N: tl.constexpr):
+        if 0 < N < 4:
+            tl.store(out + N, 1.0)
+
+    out = torch.zeros(8)
+    for n in (2, 5):
+        between[(1,)](out, n)
+    assert out.nonzero().tolist() == [[2]]
+
+
+def test_the_configuration_that_autotune_takes_has_its_hook_called():
+    configs = [triton.Config({"TILE": n}, pre_hook=lambda given: given["target"].zero_()) for n in (8, 16)]
+    tuned, target = triton.autotune(configs, key=[])(copy), torch.full((4,), 7.0)
+    tuned[(1,)](torch.ones(4), target, 2, 0, True)
+    assert target.tolist() == [1, 1, 0, 0] and tuned.best_config is configs[0] and tuned.configs == configs
+
+
 def test_an_autotuned_kernel_with_atomics_runs_and_leaves_no_names_behind():
     @triton.autotune([triton.Config({"TILE": 8}), triton.Config({"TILE": 16})], key=[])
     @triton.jit
