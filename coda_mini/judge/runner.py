@@ -6,6 +6,7 @@ with Child("some.module", Limits(), Sandbox()) as child:
 
 import json
 import os
+import re
 import selectors
 import shutil
 import signal
@@ -29,6 +30,8 @@ _LOOK_EVERY = 0.25  # seconds
 _PATIENCE = 20  # however busy the machine, a request ends after this many times its limit by the clock
 _MOST_FILES = 5000
 _LONGEST_REPLY = 10 * MB
+_NO_CAP = 2**60
+_GPU_VARIABLES = re.compile(r"(CUDA|NVIDIA)_\w+|TRITON_\w+_PATH|(LD_)?LIBRARY_PATH|C?PATH|CC|CXX")
 
 
 class Fault(Exception):
@@ -42,7 +45,8 @@ class Cancelled(Exception):
 class Child:
     """A process that imports `module` and runs its functions on request. Arguments and results travel as JSON.
 
-    It starts in `scratch`, with none of this process's environment variables but those given as `environment`.
+    It starts in `scratch`, with none of this process's environment variables but those given as `environment` and,
+    with `gpu`, those that lead to the card and its compiler.
     Leaving the `with` block ends it and all that it started, and deletes the folder.
     """
 
@@ -53,22 +57,25 @@ class Child:
         sandbox: Sandbox | None,
         environment: Mapping[str, str] | None = None,
         cancel: threading.Event | None = None,
+        gpu: bool = False,
     ) -> None:
-        self.module, self.limits, self.sandbox = module, limits, sandbox
+        self.module, self.limits, self.sandbox, self.gpu = module, limits, sandbox, gpu
         self.environment, self.cancel = environment or {}, cancel or threading.Event()
         self.seconds = 0.0  # used by the latest request
         self.printed = b""  # the end of what the latest request printed
+        self._looked = time.monotonic()
         self._cpu: dict[psutil.Process, float] = {}  # the seconds that each process had used when last seen
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             folder = tempfile.TemporaryDirectory(prefix="coda-mini-", ignore_cleanup_errors=True)
             self.scratch = Path(stack.enter_context(folder))
-            limits = (str(self.limits.memory), str(self.limits.files))
+            # CUDA reserves far more memory than it uses, so with a GPU only what is in use can be limited.
+            limits = (str(_NO_CAP if self.gpu else self.limits.memory), str(self.limits.files))
             command = [sys.executable, "-P", "-m", "coda_mini.judge.child", self.module, *limits]
             self._process = stack.enter_context(
                 subprocess.Popen(
-                    self.sandbox.wrap(command, self.scratch) if self.sandbox else command,
+                    self.sandbox.wrap(command, self.scratch, self.gpu) if self.sandbox else command,
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.PIPE,
@@ -99,6 +106,7 @@ class Child:
             "PYTHONUNBUFFERED": "1",
             "PYTHONUTF8": "1",
             **dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"),
+            **{name: value for name, value in os.environ.items() if self.gpu and _GPU_VARIABLES.fullmatch(name)},
             **self.environment,
         }
 
@@ -117,7 +125,7 @@ class Child:
         os.set_blocking(stdin.fileno(), False)
         self.seconds, self.printed = 0.0, b""
         reply, output = b"", 0
-        started = looked = time.monotonic()
+        started = time.monotonic()
         with selectors.DefaultSelector() as selector:
             selector.register(stdin, selectors.EVENT_WRITE)
             selector.register(stdout, selectors.EVENT_READ)
@@ -143,9 +151,9 @@ class Child:
                     reply += chunk
                 if output > self.limits.output or len(reply) > _LONGEST_REPLY:
                     raise Stopped("output", f"It printed more than {self.limits.output / MB:g} MB.")
-                if (now := time.monotonic()) - looked >= _LOOK_EVERY:
-                    self._look(now - looked)
-                    looked = now
+                if (now := time.monotonic()) - self._looked >= _LOOK_EVERY:  # however short each request is
+                    self._look(now - max(started, self._looked))
+                    self._looked = now
                     if self.seconds > allowed:
                         raise Stopped("time", f"It was still running after {allowed:g} s.")
                     if now - started > max(_PATIENCE * allowed, 120):

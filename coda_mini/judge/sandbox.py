@@ -27,12 +27,16 @@ def import_path() -> list[Path]:
 class Sandbox:
     hidden: tuple[Path, ...] = ()  # kept out of sight even if they lie among the libraries
 
-    def wrap(self, command: list[str], scratch: Path) -> list[str]:
+    def wrap(self, command: list[str], scratch: Path, gpu: bool = False) -> list[str]:
         """`command`, made to run with `scratch` as the only place that it can write to."""
         (scratch / "tmp").mkdir(exist_ok=True)
         options = ["--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev"]
         for inside, outside in ((SCRATCH, scratch), ("/tmp", scratch / "tmp"), ("/dev/shm", scratch / "tmp")):
             options += ["--bind", str(outside), str(inside)]
+        if gpu:
+            options += ["--ro-bind", "/sys", "/sys"]
+            for device in (*Path("/dev").glob("nvidia*"), *Path("/dev").glob("dxg")):  # the second under WSL
+                options += ["--dev-bind", str(device), str(device)]
         visible = _visible()
         for path in visible:
             options += ["--ro-bind", str(path), str(path)]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from coda_mini.measure.eager_traffic import OperatorWatch
@@ -20,12 +21,12 @@ class _Products(OperatorWatch):
             self.operands.append((args[at].detach(), args[at + 1].detach()))
 
 
-def floor_of(function: Callable[[], Any]) -> Callable[[], None] | None:
-    """A function that repeats this one's PyTorch products on the same operands, or None if it has none."""
+def floor_of(function: Callable[[], Any], dtype: torch.dtype | None = None) -> Callable[[], None] | None:
+    """A function that repeats this one's PyTorch products on the same operands (in `dtype`), or None if it has none."""
     with _Products() as products:
         function()
     # Detached again, outside the mode, where autograd can see it: the floor must not keep a backward graph alive.
-    operands = [(a.detach(), b.detach()) for a, b in products.operands]
+    operands = [(a.detach().to(dtype), b.detach().to(dtype)) for a, b in products.operands]
 
     def floor() -> None:
         for a, b in operands:

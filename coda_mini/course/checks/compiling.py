@@ -21,7 +21,7 @@ def compile_for_gpu(call: Callable[[], Any]) -> str:
             call()
     except CompilationError as error:
         raise Rejected(
-            f"The values are right in the interpreter, but a GPU's compiler refuses the kernel:\n{_reason(error)}",
+            f"The values are right in the interpreter, but a GPU's compiler refuses the kernel:\n{refusal(error)}",
             "does_not_compile",
             "The interpreter runs any Python; the compiler takes less. It has no `break` or `continue`, no global "
             "variables, no `tl.dot` narrower than 16 and only a limited `print`, and a variable must keep its shape "
@@ -36,7 +36,7 @@ def compile_for_gpu(call: Callable[[], Any]) -> str:
     return f"It also compiles for a GPU ({CARD})."
 
 
-def _reason(error: Any) -> str:
+def refusal(error: Any) -> str:
     """The line that the compiler stopped at, and the first sentences of its complaint."""
     cause = root_cause(error)
     reason = str(getattr(cause, "error_message", None) or cause).strip()[:300]

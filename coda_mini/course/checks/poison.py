@@ -3,7 +3,6 @@
 `torch.empty` hands back whatever the memory last held, which may even be the right answer from an earlier run.
 """
 
-import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,16 +14,15 @@ _INTEGER_OF_SIZE = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class PoisonEmpty(TorchFunctionMode):
-    """Sets every bit of each new empty CPU tensor: a NaN in any float format, and not the one that arithmetic makes."""
+    """Sets every bit of each new empty tensor: a NaN in any float format, and not the one that arithmetic makes."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        if func in _ALLOCATORS and type(result) is torch.Tensor and result.is_cpu and result.numel():
-            # Not `fill_`, which would be counted as one of the answer's launches.
-            storage = result.untyped_storage()
-            ctypes.memset(storage.data_ptr(), 0xFF, storage.nbytes())
+        if func in _ALLOCATORS and type(result) is torch.Tensor and not result.is_meta and result.numel():
+            with torch._C._DisableTorchDispatch():  # or it would be counted as one of the answer's launches
+                result.untyped_storage().fill_(0xFF)
         return result
 
 

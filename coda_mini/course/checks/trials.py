@@ -13,7 +13,7 @@ from coda_mini.course.checks.errors import explain_error
 from coda_mini.course.checks.forms import Kernel
 from coda_mini.course.checks.runs import Run, observe, seeded
 from coda_mini.course.checks.spec import Exercise, Mistake, run_in_fp64
-from coda_mini.course.checks.values import Named, flatten, map_tensors, tensors_in
+from coda_mini.course.checks.values import Named, flatten, is_ordinary, map_tensors, tensors_in
 from coda_mini.course.checks.verdict import Rejected
 
 FEW = 8  # so few elements can all be near zero by chance
@@ -62,7 +62,7 @@ class Trial:
                 result = set(result)
             parts = flatten(result, self.label)
         for label, part in parts.items():
-            if isinstance(part, torch.Tensor) and not _is_ordinary(part):
+            if isinstance(part, torch.Tensor) and not is_ordinary(part):
                 message = f"{label} must be an ordinary CPU tensor, and is a {type(part).__name__} of {part.dtype}"
                 hint = "Checks run on the CPU. Make outputs where the inputs are: `device=x.device`."
                 raise Rejected(f"{message} on {part.device}.", "wrong_result", "" if part.is_cpu else hint)
@@ -118,7 +118,7 @@ class Trial:
 
     def changed_inputs(self) -> list[str]:
         def same(before: torch.Tensor, after: torch.Tensor) -> bool:
-            return _is_ordinary(after) and agree(after.detach(), before.detach(), 0.0)
+            return is_ordinary(after) and agree(after.detach(), before.detach(), 0.0)
 
         return [
             name
@@ -147,8 +147,3 @@ class Trial:
             return False
         # A driver may trip over what a function returned, but a kernel returns nothing.
         return isinstance(form, Kernel) or isinstance(error, NameError | ImportError)
-
-
-def _is_ordinary(tensor: torch.Tensor) -> bool:
-    plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
-    return plain and tensor.is_cpu and not (tensor.is_complex() or tensor.is_quantized or tensor.is_nested)

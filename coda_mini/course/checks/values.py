@@ -36,6 +36,13 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     return found
 
 
+def is_ordinary(tensor: torch.Tensor, device: str = "cpu") -> bool:
+    """Whether its values are simply there. A subclass could put off its work until they are looked at."""
+    plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
+    odd = tensor.is_complex() or tensor.is_quantized or tensor.is_nested
+    return plain and tensor.device.type == device and not odd
+
+
 def flatten(value: Any, label: str) -> dict[str, Any]:
     """The parts of a result by label, such as "out[1]". Numbers become tensors; words, truths and sets stay."""
     if isinstance(value, tuple | list):
@@ -51,4 +58,4 @@ def flatten(value: Any, label: str) -> dict[str, Any]:
         value = torch.tensor(int(value))
     elif isinstance(value, numbers.Real) or getattr(value, "is_number", False) is True:  # the latter: sympy's
         value = torch.tensor(float(value), dtype=torch.float64)
-    return {label: value.detach() if isinstance(value, torch.Tensor) else value}
+    return {label: value.detach() if type(value) in (torch.Tensor, torch.nn.Parameter) else value}

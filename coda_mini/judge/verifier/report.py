@@ -98,17 +98,17 @@ def _table(reports: list[Report], timed: bool) -> Iterator[str]:
         ms = report.ms.get("candidate", 0.0)
         ratios = [f"{ms / report.ms[peer]:.2f}" if peer in report.ms else "-" for peer in PEERS] * timed
         figures = [*[f"{ms:.4f}"] * timed, _cell(report.error, ".1e"), *ratios, _cell(report.bytes)]
-        rows.append([str(costs.index(cost(report)) + 1), _name(report), *figures, _cell(report.launches)])
+        rows.append([str(costs.index(cost(report)) + 1), _inline(report.candidate), *figures, _cell(report.launches)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows if accepted else ():
         yield "  ".join(cell.ljust(widths[i]) if i == 1 else cell.rjust(widths[i]) for i, cell in enumerate(row))
     for report in reports:
         if not report.accepted:
-            yield f"{'-':>{widths[0] or 1}}  {_name(report):<{widths[1]}}  rejected ({' '.join(str(report.reason).split())})"
+            yield f"{'-':>{widths[0] or 1}}  {_inline(report.candidate)}  rejected ({_inline(str(report.reason))})"
 
 
-def _name(report: Report) -> str:
-    return " ".join(report.candidate.splitlines())  # a name must not start a row of its own
+def _inline(name: str) -> str:
+    return " ".join(name.splitlines())  # a name must not start a row of its own
 
 
 def _cell(figure: float | None, style: str = ",") -> str:
