@@ -49,8 +49,9 @@ def jit_from_source(source: str, name: str, namespace: dict[str, Any]) -> Any:
 def relauncher(launch: Launch) -> Callable[[int, tuple[Any, ...]], None]:
     """A function of (stream, arguments) that launches the same binary again, with none of Triton's look-ups."""
     compiled, grid = launch.compiled, (*launch.grid, 1, 1)[:3]
-    run, function, metadata = compiled.run, compiled.function, compiled.packed_metadata
-    return lambda stream, arguments: run(*grid, stream, function, metadata, None, None, None, *arguments)
+    run, metadata = compiled.run, compiled.packed_metadata
+    # This holds on to `compiled`: from 3.8, Triton unloads a binary that nothing refers to.
+    return lambda stream, arguments: run(*grid, stream, compiled.function, metadata, None, None, None, *arguments)
 
 
 def _run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:

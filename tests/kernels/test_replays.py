@@ -1,0 +1,67 @@
+"""A replay skips every check, so calls that differ must never share a key. Replays themselves need a GPU."""
+
+import gc
+import types
+import weakref
+
+import pytest
+import torch
+
+from coda_mini import Config
+from coda_mini.kernels import launches, replays
+
+
+class OnGpu(torch.Tensor):
+    is_cuda = True
+
+
+@pytest.fixture(autouse=True)
+def on_the_current_device(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "current_device", torch.ones(1).get_device)
+
+
+def key(out=None, config=None, finish=True, **changed):
+    given = {"a": torch.ones(8, 8), "w": torch.ones(8, 8), "x": torch.ones(8, 8), "k": 0.0} | changed
+    found, _ = replays.describe(given.pop("a").as_subclass(OnGpu), given.pop("w"), given, out, config, finish)
+    assert found is not None
+    return found
+
+
+UNLIKE = {
+    "shape": lambda: torch.ones(4, 8),
+    "strides": lambda: torch.ones(8, 8).T,
+    "dtype": lambda: torch.ones(8, 8).half(),
+    "alignment": lambda: torch.ones(65)[1:].view(8, 8),
+    "requires_grad": lambda: torch.ones(8, 8, requires_grad=True),
+}
+
+
+def test_new_tensors_of_the_same_form_share_a_key():
+    assert key() == key(a=torch.zeros(8, 8), x=torch.zeros(8, 8))
+
+
+@pytest.mark.parametrize("name", ["a", "w", "x"])
+@pytest.mark.parametrize("difference", UNLIKE)
+def test_a_tensor_of_another_form_has_another_key(difference, name):
+    assert key(**{name: UNLIKE[difference]()}) != key()
+
+
+@pytest.mark.parametrize(
+    "change", [{"k": 1.0}, {"k": -0.0}, {"out": torch.float16}, {"config": Config(tile_m=64)}, {"finish": False}]
+)
+def test_another_number_or_setting_has_another_key(change):
+    assert key(**change) != key()
+
+
+def test_a_relauncher_keeps_its_binary_loaded():
+    from coda_mini.kernels.triton_internals import relauncher
+
+    class Compiled(types.SimpleNamespace):
+        pass
+
+    compiled = Compiled(run=lambda *given: given, function="function", packed_metadata="metadata")
+    relaunch, alive = relauncher(launches.Launch(None, (5,), {}, compiled)), weakref.ref(compiled)
+    del compiled
+    gc.collect()
+    assert alive() is not None
+    assert relaunch(7, (8, 9)) == (5, 1, 1, 7, "function", "metadata", None, None, None, 8, 9)
