@@ -21,7 +21,7 @@ WANTED := { pwd -P; echo $(TORCH) $(TRITON); cksum pyproject.toml; }
 # `make lab` in one terminal and `make test` in another take turns to install, where the system has locks.
 LOCK := $(shell flock -n -E 0 Makefile true 2>/dev/null && echo flock Makefile)
 
-.PHONY: lab test test-all lint install install-if-stale reinstall
+.PHONY: lab test test-all test-triton lint install install-if-stale reinstall
 
 lab: install
 	$(PY) -m coda_mini lab $(ARGS)
@@ -31,6 +31,14 @@ test: lint
 
 test-all: lint
 	$(PYTEST) $(ARGS)
+
+# The tests on another Triton, which is kept beside the one in .venv: make test-triton VERSION=3.9
+test-triton: install
+	@test -n "$(VERSION)" || { echo "Name a release of Triton: make test-triton VERSION=3.9"; exit 1; }
+	@test -d .venv/triton-$(VERSION) || { \
+		$(PY) -m pip install --no-deps --upgrade --target .venv/triton-$(VERSION).part 'triton==$(VERSION).*' && \
+		mv .venv/triton-$(VERSION).part .venv/triton-$(VERSION); }
+	PYTHONPATH="$$PWD/.venv/triton-$(VERSION)" $(PYTEST) -m "not slow" $(ARGS)
 
 # exercises/ holds a learner's work. The tests lint it as it is generated.
 lint: install

@@ -20,6 +20,6 @@ dependencies:
   - sympy>=1.13
   - pip
   - pip:
-      - "triton>=3.6,<3.8; sys_platform == 'linux'"
+      - "triton>=3.6,<3.10; sys_platform == 'linux'"
       # The package, with the smaller dependencies that pyproject.toml lists.
       - -e .[transformers]
