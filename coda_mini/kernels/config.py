@@ -36,7 +36,10 @@ HOPPER_BAND = 64  # rows that the Hopper mainloop's epilogue takes at once
 PING_PONG = Config("hopper", 128, 128, 64, warps=4, stages=5, slices=2, group=4, tma=True)
 COOPERATIVE = Config("hopper", 128, 256, 64, warps=4, stages=4, slices=8, group=8, tma=True)
 
+LONG_K = 16_384  # from here on the epilogue is too small a part of a tile's time to be worth hiding
+
 preferred = Config()
+hopper_fault: str | None = None  # set by the launcher, if this Triton cannot compile the Hopper mainloop
 
 
 @contextlib.contextmanager
@@ -63,7 +66,9 @@ def choose(a: Tensor, w: Tensor, config: Config | None) -> Plan:
     unaligned = "a" if not tma_can_read(a) else "w" if not tma_can_read(w) else None
     # A compiled kernel serves every shape. The interpreter compiles nothing, and is quickest on tiles that just fit.
     shape = None if card else (len(a), *w.shape)
-    return _choose(card, a.element_size(), unaligned, shape, config or preferred)
+    # In a weight's gradient `a` is transposed and K counts tokens, and a new count must not recompile.
+    long = a.shape[1] >= LONG_K and a.stride(1) == 1
+    return _choose(card, a.element_size(), unaligned, long, shape, hopper_fault, config or preferred)
 
 
 def sharers(tile_m: int, tile_n: int) -> int:
@@ -71,19 +76,24 @@ def sharers(tile_m: int, tile_n: int) -> int:
     return 2 if tile_m * tile_n > 128 * 128 else 1
 
 
-def as_stored(x: Tensor) -> tuple[Tensor, bool]:
-    """An operand with its contiguous axis last, and whether that took a transpose."""
-    transposed = x.stride(0) == 1 and x.stride(1) != 1
-    return x.T if transposed else x, transposed
+def is_transposed(x: Tensor) -> bool:
+    return x.stride(0) == 1 and x.stride(1) != 1
+
+
+def in_memory_order(x: Tensor, tile: int, tile_k: int) -> tuple[Tensor, tuple[int, int]]:
+    """An operand, and the block of it that one step loads, both with the contiguous axis last."""
+    return (x.T, (tile_k, tile)) if is_transposed(x) else (x, (tile, tile_k))
 
 
 def tma_can_read(x: Tensor) -> bool:
-    outer, inner = as_stored(x)[0].stride()
+    outer, inner = x.stride()[::-1] if is_transposed(x) else x.stride()
     return inner == 1 and outer > 0 and outer * x.element_size() % 16 == 0 and x.data_ptr() % 16 == 0
 
 
 @functools.lru_cache(maxsize=1024)
-def _choose(card: Card | None, itemsize: int, unaligned: str | None, shape: Any, asked: Config) -> Plan:
+def _choose(
+    card: Card | None, itemsize: int, unaligned: str | None, long: bool, shape: Any, fault: str | None, asked: Config
+) -> Plan:
     _check_values(asked)
     no_tma = no_hopper = None
     if card and card.capability < 90:
@@ -94,17 +104,18 @@ def _choose(card: Card | None, itemsize: int, unaligned: str | None, shape: Any,
         no_hopper = "CPU tensors run in the interpreter"
     elif card.capability != 90:
         no_hopper = f"an sm_{card.capability} card is not a Hopper"
-    elif no_tma or itemsize != 2:
-        no_hopper = no_tma or "the ping-pong mainloop takes bf16 and fp16, not fp32"
+    elif fault or no_tma or itemsize != 2:
+        no_hopper = fault or no_tma or "the Hopper mainloop takes bf16 and fp16, not fp32"
     elif asked.tma is False or asked.warps not in (None, 4) or (asked.tile_m or 128) not in (64, 128):
-        no_hopper = "the ping-pong mainloop uses TMA, 4 warps and tiles of 64 or 128 rows"
+        no_hopper = "the Hopper mainloop uses TMA, 4 warps and tiles of 64 or 128 rows"
     if asked.mainloop == "hopper" and no_hopper:
         raise ValueError(f"`config` asks for the Hopper mainloop, but {no_hopper}.")
     if asked.tma and no_tma:
         raise ValueError(f"`config` asks for TMA, but {no_tma}.")
 
     if not no_hopper and asked.mainloop != "portable":
-        default = COOPERATIVE if asked.tile_n == 256 else PING_PONG
+        wide = asked.tile_n == 256 or (long and asked in (Config(), Config("hopper")))
+        default = COOPERATIVE if wide else PING_PONG
         reason = "a Hopper card, and operands that TMA reads"
     else:
         default = _portable_default(card, itemsize, tma=not no_tma and asked.tma is not False, shape=shape)
@@ -139,7 +150,7 @@ def _check_values(config: Config) -> None:
             listed = f"from 1 to {choices[-1]}" if isinstance(choices, range) else f"one of {choices}"
             raise ValueError(f"`config.{name}` must be {listed}, not {value!r}.")
     if config.stages == 1 and config.mainloop != "portable":
-        raise ValueError("`config.stages` of 1 would stall the ping-pong mainloop. Add mainloop='portable'.")
+        raise ValueError("`config.stages` of 1 would stall the Hopper mainloop. Add mainloop='portable'.")
 
 
 def dot_precision(a: Tensor) -> str:

@@ -22,13 +22,13 @@ import torch
 import triton
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma, warpgroup_mma, warpgroup_mma_wait
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier, warpgroup_mma, warpgroup_mma_wait
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from coda_mini.kernels import staging
 from coda_mini.kernels.arguments import DTYPES, Work
 from coda_mini.kernels.cards import Card, card_of
-from coda_mini.kernels.config import HOPPER_BAND, as_stored, sharers, tma_can_read
+from coda_mini.kernels.config import HOPPER_BAND, in_memory_order, is_transposed, sharers, tma_can_read
 from coda_mini.kernels.layouts import Value
 from coda_mini.kernels.tile_io import At, tile_origin
 
@@ -72,12 +72,8 @@ def producer(a: Value, w: Value, ring: Ring, M: int, N: int, K: int, S: Shape) -
             full = ring.full.index(stage)
             mbarrier.wait(ring.empty.index(stage), (lap & 1) ^ 1)
             mbarrier.expect(full, a.block_type.nbytes + w.block_type.nbytes)
-            tma.async_copy_global_to_shared(
-                a, [k, row] if S.A_TRANSPOSED else [row, k], full, ring.a_tiles.index(stage)
-            )
-            tma.async_copy_global_to_shared(
-                w, [k, col] if S.W_TRANSPOSED else [col, k], full, ring.w_tiles.index(stage)
-            )
+            staging.tma_load(a, [k, row] if S.A_TRANSPOSED else [row, k], full, ring.a_tiles.index(stage))
+            staging.tma_load(w, [k, col] if S.W_TRANSPOSED else [col, k], full, ring.w_tiles.index(stage))
             step += 1
 
 
@@ -87,8 +83,9 @@ def multiply(
 ) -> gl.tensor:
     """One tile's K loop: steps `first` to `first + steps` of those that the producer loads."""
     acc = gl.zeros((ROWS, S.TILE_N), gl.float32, gl.NVMMADistributedLayout([3, 0], [4, 1], [16, S.TILE_N, 16]))
+    my_turn, their_turn = turn.index(ME), turn.index(1 - ME)
     if S.SHARERS == 1:
-        mbarrier.wait(turn.index(ME), phase)
+        mbarrier.wait(my_turn, phase)
     for step in range(first, first + steps):
         stage, lap = step % S.STAGES, step // S.STAGES
         mbarrier.wait(ring.full.index(stage), lap & 1)
@@ -103,7 +100,7 @@ def multiply(
         acc = warpgroup_mma_wait(1, deps=[acc])  # only this step is still running, so the last one's stage is free
         mbarrier.arrive(ring.empty.index((step + S.STAGES - 1) % S.STAGES), pred=step > first)
     if S.SHARERS == 1:
-        mbarrier.arrive(turn.index(1 - ME))
+        mbarrier.arrive(their_turn)
     acc = warpgroup_mma_wait(0, deps=[acc])
     mbarrier.arrive(ring.empty.index((first + steps - 1) % S.STAGES))
     return acc
@@ -218,17 +215,15 @@ def choose_stages(
 
 
 def launch(a: torch.Tensor, w: torch.Tensor, work: Work, config: Any) -> None:
-    def operand(x: torch.Tensor, tile: int) -> tuple[Any, bool]:
-        x, transposed = as_stored(x)
-        return describe(x, (config.tile_k, tile) if transposed else (tile, config.tile_k)), transposed
-
     (M, K), N = a.shape, len(w)
     card: Any = card_of(a.device)
     programs = min(triton.cdiv(M, config.tile_m) * triton.cdiv(N, config.tile_n), card.sms)
-    (a_stored, a_transposed), (w_stored, w_transposed) = operand(a, config.tile_m), operand(w, config.tile_n)
+    operands = [
+        describe(*in_memory_order(x, tile, config.tile_k)) for x, tile in [(a, config.tile_m), (w, config.tile_n)]
+    ]
     descriptors, which = choose_stages(work.tiles, N, config, card)
     sizes = config.tile_m, config.tile_n, config.tile_k, config.stages, config.slices, config.group
-    constants = map(gl.constexpr, (*sizes, sharers(config.tile_m, config.tile_n), a_transposed, w_transposed))
+    constants = map(gl.constexpr, (*sizes, sharers(config.tile_m, config.tile_n), is_transposed(a), is_transposed(w)))
     shape = Shape._make((*constants, which[: len(work.inputs)], which[len(work.inputs) :]))
-    arguments = a_stored, w_stored, M, N, K, work.epilogue, work.inputs, work.outputs, *descriptors, shape
-    hopper_gemm[(programs,)](*arguments, num_warps=4)
+    arguments = *operands, M, N, K, work.epilogue, work.inputs, work.outputs, *descriptors, shape
+    hopper_gemm[(programs,)](*arguments, num_warps=4, enable_fp_fusion=True)

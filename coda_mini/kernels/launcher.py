@@ -4,12 +4,15 @@ import contextlib
 import functools
 import hashlib
 import importlib
+import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from coda_mini.kernels import arguments, launches, replays
+from coda_mini.kernels import config as choices
 from coda_mini.kernels.arguments import Call, Output, Work
 from coda_mini.kernels.config import HOPPER_BAND, Config, choose
 from coda_mini.kernels.kinds import Kind
@@ -47,21 +50,27 @@ def run(
         target if output.kind.axes == "MN" and isinstance(target, Tensor) else output.allocate(a)
         for output, target in zip(outputs, targets, strict=True)
     ]
+    # A reduction is finished after the launch, and only then copied to a tensor that was given for it.
+    copied = [i for i, target in enumerate(targets) if isinstance(target, Tensor) and target is not buffers[i]]
     matrices = [_as_matrix(call, kind, buffer) for kind, buffer in zip(kinds, buffers, strict=True)]
     if given:
         arguments.check_overlap(call, matrices)
         torch.autograd.graph.increment_version(given)  # autograd cannot see a kernel's writes
     if call.M and call.N:
         watching: Any = launches.watch() if key else contextlib.nullcontext()
-        with torch.cuda.device_of(a), watching as seen:
-            _launch(call, _work(epilogue, call, matrices), picked, may_shrink=not (config and config.stages))
-        if key:
-            replays.remember(epilogue.replays(), key, seen[-1], tensors + buffers, outputs)
+        try:
+            with torch.cuda.device_of(a), watching as seen:
+                _launch(call, _work(epilogue, call, matrices), picked, may_shrink=not (config and config.stages))
+        except Exception as error:
+            if picked.mainloop != "hopper" or (config or choices.preferred).mainloop or _is_out_of_resources(error):
+                raise
+            return _without_hopper(lambda: run(epilogue, a, w, inputs, out, config, finish), error)
+        if key and not copied:
+            replays.remember(epilogue.replays(), key, seen[-1], tensors, buffers, outputs)
 
     results = [output.result(buffer) for output, buffer in zip(outputs, buffers, strict=True)]
-    for i, target in enumerate(targets):
-        if isinstance(target, Tensor) and results[i] is not target:
-            results[i] = target.copy_(results[i])
+    for i in copied:
+        results[i] = targets[i].copy_(results[i])
     return arguments.pack(results)
 
 
@@ -150,12 +159,30 @@ def _pointers(x: Any) -> tuple[Any, ...]:
 
 
 def _launch(call: Call, work: Work, config: Any, may_shrink: bool) -> None:
-    mainloop = _module(config.mainloop)
     while True:
         try:
-            mainloop.launch(call.a, call.w, work, config)
+            _module(config.mainloop).launch(call.a, call.w, work, config)
             return
-        except mainloop.triton.OutOfResources:  # a wide epilogue needs shared memory too: give it a stage's worth
-            if not may_shrink or config.stages <= 2:
+        except Exception as error:
+            if not (_is_out_of_resources(error) and may_shrink and config.stages > 2):
                 raise
-            config = config._replace(stages=config.stages - 1)
+            config = config._replace(stages=config.stages - 1)  # a wide epilogue needs shared memory too
+
+
+def _is_out_of_resources(error: Exception) -> bool:
+    return isinstance(error, _module("tile_io").triton.OutOfResources)
+
+
+def _without_hopper(again: Callable[[], Any], error: Exception) -> Any:
+    """Gluon is experimental, so a later Triton may break the Hopper mainloop. Use the portable one from now on."""
+    cause = str(error.__cause__ or error).strip().split("\n")[-1]  # a compiler's message first quotes the source
+    choices.hopper_fault = f"Triton {_module('tile_io').triton.__version__} cannot compile the Hopper mainloop"
+    try:
+        results = again()
+    except BaseException:
+        choices.hopper_fault = None  # both fail, so the fault is not the mainloop's
+        raise
+    warnings.warn(
+        f"{choices.hopper_fault} ({cause}). gemm uses the slower, portable one.", RuntimeWarning, stacklevel=2
+    )
+    return results

@@ -14,7 +14,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from coda_mini.kernels.arguments import Work
 from coda_mini.kernels.cards import card_of
-from coda_mini.kernels.config import as_stored, dot_precision
+from coda_mini.kernels.config import dot_precision, in_memory_order, is_transposed
 from coda_mini.kernels.layouts import Value
 from coda_mini.kernels.tile_io import At, tile_origin
 
@@ -76,29 +76,25 @@ def portable_gemm(
 
 
 def launch(a: torch.Tensor, w: torch.Tensor, work: Work, config: Any) -> None:
-    def operand(x: torch.Tensor, tile: int) -> tuple[Any, bool]:
-        x, transposed = as_stored(x)
-        if config.tma:
-            block = [config.tile_k, tile] if transposed else [tile, config.tile_k]
-            return TensorDescriptor.from_tensor(x, block), transposed
-        return (x, *x.stride(), x.shape[1]), transposed
+    def operand(x: torch.Tensor, tile: int) -> Any:
+        x, block = in_memory_order(x, tile, config.tile_k)
+        return TensorDescriptor.from_tensor(x, list(block)) if config.tma else (x, *x.stride(), x.shape[1])
 
     (M, K), N = a.shape, len(w)
     programs = triton.cdiv(M, config.tile_m) * triton.cdiv(N, config.tile_n)
     if config.tma and (card := card_of(a.device)):
         programs = min(programs, card.sms)
-    (a_stored, a_transposed), (w_stored, w_transposed) = operand(a, config.tile_m), operand(w, config.tile_n)
     portable_gemm[(programs,)](
-        a_stored,
-        w_stored,
+        operand(a, config.tile_m),
+        operand(w, config.tile_n),
         M,
         N,
         K,
         work.epilogue,
         work.inputs,
         work.outputs,
-        A_TRANSPOSED=a_transposed,
-        W_TRANSPOSED=w_transposed,
+        A_TRANSPOSED=is_transposed(a),
+        W_TRANSPOSED=is_transposed(w),
         TILE_M=config.tile_m,
         TILE_N=config.tile_n,
         TILE_K=config.tile_k,
@@ -108,4 +104,5 @@ def launch(a: torch.Tensor, w: torch.Tensor, work: Work, config: Any) -> None:
         PRECISION=dot_precision(a),
         num_warps=config.warps,
         num_stages=config.stages,
+        enable_fp_fusion=True,  # a * b + c as one instruction: Triton 3.9 warns that this will stop being the default
     )

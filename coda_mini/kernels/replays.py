@@ -33,30 +33,48 @@ def describe(a: Any, w: Any, inputs: dict[str, Any], out: Any, settings: Any, fi
     if a.get_device() != torch.cuda.current_device():
         return None, []
     out = tuple(out) if isinstance(out, (tuple, list)) else (out,)
-    if not all(target is None or isinstance(target, torch.dtype) for target in out):
-        return None, []  # a tensor to fill must be checked for overlap every time
-    key = [settings or config.preferred, config.dot_precision(a), torch.is_grad_enabled(), finish, out, *inputs]
+    key = [settings or config.preferred, config.dot_precision(a), torch.is_grad_enabled(), finish, len(out), *inputs]
     tensors = []
-    for value in (a, w, *inputs.values()):
+    for value in (a, w, *inputs.values(), out):
         for x in value if isinstance(value, tuple) else (value,):
             if isinstance(x, Tensor):
                 key.append((x.shape, x.stride(), x.dtype, x.get_device(), x.data_ptr() % 16, x.requires_grad))
                 tensors.append(x)
-            elif x is None or isinstance(x, int | float):
+            elif x is None or isinstance(x, (int, float, torch.dtype)):
                 key.append(repr(x))  # tells 0.0 from -0.0
             else:
                 return None, []
         key.append(None)
+    if any(isinstance(target, Tensor) for target in out):
+        key += _sharing(tensors)  # which decides whether a tensor to fill overlaps another
     return tuple(key), tensors
 
 
+def _sharing(tensors: list[Tensor]) -> list[tuple[int, int]]:
+    """For each tensor, the first that has the same storage, and how many bytes lie between their starts."""
+    storages = [x.untyped_storage().data_ptr() for x in tensors]
+    return [
+        (i, x.data_ptr() - tensors[i].data_ptr()) for x, i in zip(tensors, map(storages.index, storages), strict=True)
+    ]
+
+
 def remember(
-    known: dict[Any, Replay], key: Any, launch: launches.Launch, tensors: list[Tensor], outputs: list[Output]
+    known: dict[Any, Replay],
+    key: Any,
+    launch: launches.Launch,
+    tensors: list[Tensor],
+    buffers: list[Tensor],
+    outputs: list[Output],
 ) -> None:
-    """`tensors` are the call's, then its output buffers."""
-    holes = {x.data_ptr(): i for i, x in enumerate(tensors)}
-    if holes.keys() != {x.data_ptr() for x in launch.tensors.values()} or len(holes) < len(tensors):
-        return  # an input was copied or read on the host, or two share an address and cannot be told apart
+    """`tensors` are the call's, and `buffers` are what the launch wrote for its `outputs`."""
+    holes = {x.data_ptr(): i for i, x in enumerate(tensors + buffers)}
+    places = {id(x): i for i, x in enumerate(tensors)}
+    targets = [places.get(id(buffer)) for buffer in buffers]  # None where the caller gave no tensor to fill
+    filled = [i for i in targets if i is not None]
+    if holes.keys() != {x.data_ptr() for x in launch.tensors.values()}:
+        return  # a tensor was copied, or read on the host
+    if not filled and len(holes) < len(tensors + buffers):
+        return  # two share an address, and the key does not say that they will next time
     from coda_mini.kernels.triton_internals import relauncher
 
     relaunch, device = relauncher(launch), tensors[0].get_device()
@@ -64,7 +82,9 @@ def remember(
     fill = functools.lru_cache(maxsize=64)(_filler(tuple(launch.arguments.values()), holes))
 
     def replay(given: list[Tensor]) -> list[Tensor]:
-        buffers = [output.allocate(given[0]) for output in outputs]
+        buffers = [out.allocate(given[0]) if i is None else given[i] for out, i in zip(outputs, targets, strict=True)]
+        if filled:
+            torch.autograd.graph.increment_version([given[i] for i in filled])
         relaunch(torch._C._cuda_getCurrentRawStream(device), fill(tuple(map(Tensor.data_ptr, given + buffers))))
         return list(map(Output.result, outputs, buffers))
 

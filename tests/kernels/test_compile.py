@@ -1,10 +1,13 @@
 """What a GPU would accept, checked with none."""
 
+import sys
+import warnings
+
 import pytest
 import torch
 
 import coda_mini as coda
-from coda_mini.kernels import epilogues, launches, tile_functions
+from coda_mini.kernels import config, epilogues, launcher, launches, tile_functions
 from coda_mini.kernels.cards import CARDS, compile_only
 from tests.kernels.cases import CASES, make_case
 
@@ -12,10 +15,10 @@ ONE_FOR_EACH_EPILOGUE = list({epilogue: name for name, (epilogue, _, _) in CASES
 UNARY = tuple(sorted(tile_functions.BY_NAME.keys() - {"where", "maximum", "minimum", "as_stored"}))
 
 
-def compile_case(name, card, config=None, dtype=torch.bfloat16, M=256):
+def compile_case(name, card, asked=None, dtype=torch.bfloat16, M=256):
     epilogue, a, w, inputs = make_case(name, M, 256, 128, dtype=dtype)
     with compile_only(CARDS[card]), launches.watch() as seen:
-        coda.gemm(a, w, epilogue, config=config, **inputs)
+        coda.gemm(a, w, epilogue, config=asked, **inputs)
     assert seen[0].compiled.metadata.shared <= CARDS[card].shared_bytes
     return seen[0]
 
@@ -84,3 +87,41 @@ def test_the_plan_says_which_mainloop_and_why(card, columns, reason):
     a = torch.ones(8, columns).bfloat16()
     with compile_only(CARDS[card]):
         assert reason in coda.plan(a, a).reason
+
+
+def test_a_long_k_gets_the_shared_tile_unless_k_may_count_tokens():
+    a = torch.ones(8, config.LONG_K).bfloat16()
+    with compile_only(CARDS["sm_90"]), launches.watch() as seen:
+        assert [coda.plan(x, x).config.tile_n for x in (a, a[:, 8:], a.T.contiguous().T)] == [256, 128, 128]
+        coda.gemm(a, a)
+    assert "m64n256k16" in seen[0].compiled.asm["ptx"]
+
+
+def fail(*_):
+    raise RuntimeError("PassManager::run failed")
+
+
+@pytest.mark.parametrize("fault", ["import", "compile"])
+def test_a_triton_that_breaks_the_hopper_mainloop_gives_one_warning_and_the_portable_one(fault, monkeypatch):
+    monkeypatch.setattr(config, "hopper_fault", None)
+    if fault == "import":
+        monkeypatch.setitem(sys.modules, "coda_mini.kernels.hopper", None)
+        monkeypatch.setattr(launcher, "_module", launcher._module.__wrapped__)
+    else:
+        monkeypatch.setattr("coda_mini.kernels.hopper.launch", fail)
+    with pytest.raises((ImportError, RuntimeError)):
+        compile_case("identity", "sm_90", coda.Config("hopper"))  # asked for by name, so nothing stands in
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert [compile_case("residual", "sm_90").name for _ in range(2)] == ["portable_gemm"] * 2
+    assert ["cannot compile the Hopper mainloop" in str(warning.message) for warning in caught] == [True]
+    with compile_only(CARDS["sm_90"]):
+        assert "cannot compile" in coda.plan(*torch.ones(2, 8, 64).bfloat16()).reason
+
+
+def test_a_failure_of_both_mainloops_is_not_blamed_on_one(monkeypatch):
+    monkeypatch.setattr("coda_mini.kernels.hopper.launch", fail)
+    monkeypatch.setattr("coda_mini.kernels.portable.launch", fail)
+    with pytest.raises(RuntimeError, match="PassManager"):
+        compile_case("identity", "sm_90")
+    assert config.hopper_fault is None

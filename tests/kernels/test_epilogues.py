@@ -20,6 +20,13 @@ def test_gemm(name, mainloop):
     assert_close(got, expected(name, a.double() @ w.double().T, inputs), 4e-3)  # one or two roundings to bf16
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("mainloop", ["hopper"], indirect=True)
+def test_gemm_when_both_consumers_share_a_tile(name, mainloop):
+    test_gemm(name, mainloop._replace(config=mainloop.config._replace(tile_n=256)))
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_apply(name, device):
     epilogue, a, w, inputs = make_case(name, 70, 304, 8, device, torch.float32)

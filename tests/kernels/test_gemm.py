@@ -308,6 +308,32 @@ def test_a_repeated_call_follows_its_new_tensors_and_keeps_none_alive(mainloop):
 
 
 @pytest.mark.gpu
+def test_a_repeated_call_fills_its_new_out_and_still_checks_it():
+    w = padded(128, 128, "cuda")
+    for _ in range(3):
+        a, wide, sums = padded(128, 128, "cuda"), padded(128, 256, "cuda"), torch.ones(128, device="cuda")
+        total, other = wide[:, :128], wide[:, 128:]
+        want, version = a.double() @ w.double().T + total, wide._version
+        assert coda.gemm(a, w, epilogues.accumulate, total=total, out=other) is other
+        assert coda.gemm(a, w, epilogues.accumulate, total=total, out=total) is total
+        assert_close((total, other), (want, want), TOLERANCE[BF16])
+        assert wide._version >= version + 2
+        coda.gemm(a, w, epilogues.cross_entropy_saving, target=0, rstd=sums, out=(other, sums, None))
+        assert_close(sums, other.double().logsumexp(1), 1e-5)
+        with pytest.raises(ValueError, match="overlaps `total`"):
+            coda.gemm(a, w, epilogues.accumulate, total=total, out=wide[:, 64:192])
+    assert len(epilogues.accumulate.replays()) >= 2
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("mainloop", ["hopper"], indirect=True)
+def test_a_shared_tile_at_ragged_edges(transposed, mainloop):
+    a, w = (padded(200, n, "cuda").T if transposed else padded(n, 200, "cuda") for n in (2990, 2499))
+    check_with_sums(a, w, mainloop.config._replace(tile_n=256))
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("tiles", [{"tile_m": 64, "tile_n": 256, "slices": 4}, {"tile_n": 64}, {"slices": 1}])
 @pytest.mark.parametrize("mainloop", ["hopper"], indirect=True)
 def test_other_tiles_on_the_hopper_mainloop(tiles, mainloop):
