@@ -5,7 +5,7 @@ For `mean` and `sum` that happens during the forward pass, since they are known 
 this saves the GEMM that would recompute the logits. For `none` the backward pass recomputes them.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,10 +14,26 @@ from coda_mini.kernels import epilogues
 from coda_mini.kernels.arguments import as_rows
 from coda_mini.kernels.gemm import gemm
 from coda_mini.nn.autograd import Grads, autocast, needs_grad, refuse_double_backward
-from coda_mini.nn.norm import Kept, Norm, Stream, column_terms, norm_backward, present, row_terms
+from coda_mini.nn.norm import Kept, Norm, Stream, column_terms, keep, norm_backward, present, row_terms
 
-CHUNK_BYTES = 2**29  # of logits, at most
+CHUNK_BYTES = 2**30  # of logits, at most
 FP16_GAIN = 1024.0  # lifts small probabilities clear of fp16's underflow; divided out in fp32
+
+
+class Head(NamedTuple):
+    """What the loop over chunks reads."""
+
+    h: Tensor  # [..., d]
+    w: Tensor  # [words, d]
+    target: Tensor  # [...]
+    counted: Tensor  # [...]: False where the target is ignored
+    rstd: Tensor | None = None  # with a norm, the epilogue's terms for each row
+    mean: Tensor | None = None
+    w_gamma: Tensor | None = None  # and for each word
+    bias: Tensor | None = None
+
+
+Tensors = list[Tensor | None]  # a Head, and then a norm's Kept if there is a norm: an operator takes only flat lists
 
 
 def cross_entropy(
@@ -48,22 +64,21 @@ class CrossEntropy(torch.autograd.Function):
         reduction: str,
         wanted: tuple[bool, bool],
     ) -> Tensor:
-        tensors = {"h": x}
+        counted = target != ignore_index
+        tensors = [*Head(x, w, target, counted)]
         if rest is not None and norm is not None:
             stream = Stream(x, *rest)
             w_gamma, bias = column_terms(norm, w, None)
-            tensors = present(h=stream.h, x=x, x_rstd=stream.rstd, x_mean=stream.mean, gamma=gamma, beta=beta)
-            tensors.update(present(w_gamma=w_gamma, bias=bias, **row_terms(stream)))
-        counted = target != ignore_index
-        tensors.update(w=w, target=target, counted=counted)
-        ctx.names, ctx.wanted, ctx.reduction = " ".join(tensors), wanted, reduction
+            head = Head(stream.h, w, target, counted, w_gamma=w_gamma, bias=bias, **row_terms(stream))
+            tensors = [*head, *keep(stream, norm)]
+        ctx.wanted, ctx.reduction = wanted, reduction
         ctx.shape, ctx.dtypes = x.shape, (x.dtype, w.dtype)
 
         if reduction == "none":
-            ctx.save_for_backward(*tensors.values())
-            return _run(ctx.names, list(tensors.values()), None, False, False)[0].view(target.shape).clone()
+            ctx.save_for_backward(*tensors)
+            return _run(tensors, None, False, False)[0].view(target.shape).clone()
         gain = FP16_GAIN if w.dtype == torch.float16 else 1.0
-        losses, *grads = _run(ctx.names, list(tensors.values()), counted * gain if any(wanted) else None, *wanted)
+        losses, *grads = _run(tensors, counted * gain if any(wanted) else None, *wanted)
         count = counted.sum() if reduction == "mean" else losses.new_ones(())
         ctx.save_for_backward(gain * count.clamp_min(1), *grads)  # with nothing counted, the gradients are 0
         return losses.sum() / count
@@ -72,7 +87,7 @@ class CrossEntropy(torch.autograd.Function):
     def backward(ctx: Any, d_loss: Tensor) -> Grads:
         refuse_double_backward()
         if ctx.reduction == "none":
-            factor, (_, dx, dw, d_gamma, d_beta) = 1.0, _run(ctx.names, list(ctx.saved_tensors), d_loss, *ctx.wanted)
+            factor, (_, dx, dw, d_gamma, d_beta) = 1.0, _run(list(ctx.saved_tensors), d_loss, *ctx.wanted)
         else:
             divisor, dx, dw, d_gamma, d_beta = ctx.saved_tensors
             factor = d_loss / divisor
@@ -87,14 +102,12 @@ class CrossEntropy(torch.autograd.Function):
         )
 
 
-def _by_chunks(names: str, tensors: list[Tensor], d_loss: Tensor | None, want_dx: bool, want_dw: bool) -> list[Tensor]:
+def _by_chunks(tensors: Tensors, d_loss: Tensor | None, want_dx: bool, want_dw: bool) -> list[Tensor]:
     """Each token's loss and, given its gradient `d_loss`, the gradients of x, W, γ and β in fp32."""
-    losses, dx, dw, d_gamma, d_beta = results = _allocate(names, tensors, d_loss, want_dx, want_dw)
-    given = dict(zip(names.split(), tensors, strict=True))
-    w, gamma, beta = given.pop("w"), given.pop("gamma", None), given.pop("beta", None)
-    columns = present(w_gamma=given.pop("w_gamma", None), bias=given.pop("bias", None))
-    rows = {name: as_rows(x) if name in ("h", "x") else x.flatten() for name, x in given.items()}
-    _check_range(rows["target"], rows["counted"], len(w))
+    losses, dx, dw, d_gamma, d_beta = results = _allocate(tensors, d_loss, want_dx, want_dw)
+    head, kept = _unpack(tensors)
+    w, columns = head.w, present(w_gamma=head.w_gamma, bias=head.bias)
+    _check_range(head.target, head.counted, len(w))
 
     # Rows of the logits are padded to 16 elements, so that TMA can read them whatever the vocabulary's size.
     padded = -(-len(w) // 16) * 16
@@ -104,22 +117,21 @@ def _by_chunks(names: str, tensors: list[Tensor], d_loss: Tensor | None, want_dx
         dw.zero_()
     for start in range(0, len(losses), most):
         span = slice(start, start + most)
-        chunk = {name: x[span] for name, x in rows.items()}
-        h, target, counted = chunk["h"], chunk["target"], chunk["counted"]
-        inputs = present(target=target, rstd=chunk.get("rstd"), mean=chunk.get("mean"), **columns)
+        h, target, counted = as_rows(head.h)[span], _part(head.target, span), _part(head.counted, span)
+        inputs = present(target=target, rstd=_part(head.rstd, span), mean=_part(head.mean, span), **columns)
         if logits is None or d_loss is None:
             lse, picked = gemm(h, w, epilogues.cross_entropy, **inputs)
             losses[span] = torch.where(counted, lse - picked, 0.0)
             continue
         z, lse, picked = gemm(h, w, epilogues.cross_entropy_saving, out=(logits[: len(h)], None, None), **inputs)
         losses[span] = torch.where(counted, lse - picked, 0.0)
-        weight = torch.where(counted, d_loss.flatten()[span], 0.0)
+        weight = torch.where(counted, _part(d_loss, span), 0.0)
         dz, *sums = epilogues.cross_entropy_backward.apply(
             z, target=target, lse=lse, d_loss=weight, out=(z, None, None), **columns
         )
-        if gamma is not None:  # W's gradient needs the norm's output, which comes with dx
-            kept = Kept(chunk["x"], chunk["x_rstd"], chunk.get("x_mean"), gamma, beta)
-            dx[span], h, more_gamma, more_beta = norm_backward(dz, sums, w, kept, None, torch.float32)
+        if kept:  # W's gradient needs the norm's output, which comes with dx
+            chunk = kept._replace(x=as_rows(kept.x)[span], rstd=_part(kept.rstd, span), mean=_part(kept.mean, span))
+            dx[span], h, more_gamma, more_beta = norm_backward(dz, sums, w, chunk, None, torch.float32)
             d_gamma += more_gamma
             d_beta += 0.0 if more_beta is None else more_beta
         elif want_dx:
@@ -127,6 +139,16 @@ def _by_chunks(names: str, tensors: list[Tensor], d_loss: Tensor | None, want_dx
         if want_dw:
             _add_product(dw, dz.T, h, keep=start > 0)
     return results
+
+
+def _unpack(tensors: list[Any]) -> tuple[Head, Kept | None]:
+    head, kept = tensors[: len(Head._fields)], tensors[len(Head._fields) :]
+    return Head(*head), Kept(*kept) if kept else None
+
+
+def _part(x: Tensor | None, span: slice) -> Any:
+    """One chunk of a tensor that has a value for each token."""
+    return None if x is None else x.flatten()[span]
 
 
 def _add_product(total: Tensor, a: Tensor, b: Tensor, keep: bool) -> None:
@@ -137,11 +159,11 @@ def _add_product(total: Tensor, a: Tensor, b: Tensor, keep: bool) -> None:
         gemm(a, b.T, epilogues.accumulate, total=total if keep else 0.0, out=total)
 
 
-def _allocate(names: str, tensors: list[Tensor], d_loss: Tensor | None, want_dx: bool, want_dw: bool) -> list[Tensor]:
-    given = dict(zip(names.split(), tensors, strict=True))
-    tokens, (words, d) = given["target"].numel(), given["w"].shape
-    normed = d_loss is not None and "gamma" in given
-    like: dict[str, Any] = {"dtype": torch.float32, "device": given["w"].device}
+def _allocate(tensors: Tensors, d_loss: Tensor | None, want_dx: bool, want_dw: bool) -> list[Tensor]:
+    head, kept = _unpack(tensors)
+    tokens, (words, d) = head.target.numel(), head.w.shape
+    normed = d_loss is not None and kept is not None
+    like: dict[str, Any] = {"dtype": torch.float32, "device": head.w.device}
     shapes = [(tokens,), (tokens if want_dx or normed else 0, d), (words if want_dw else 0, d)]
     return [torch.empty(shape, **like) for shape in shapes] + [torch.zeros(d * normed, **like) for _ in range(2)]
 
