@@ -90,10 +90,19 @@ def rmsnorm_backward(device: str, *, arch: Architecture, tokens: int = TOKENS) -
     return _contest(eager, epilogues.rmsnorm_backward, a, w, inputs | {"d_residual": d_residual})
 
 
+def cross_entropy(device: str, *, arch: Architecture, tokens: int = TOKENS, words: int = 32_000) -> Contest:
+    def eager(a: Tensor, w: Tensor, target: Tensor, rstd: Tensor) -> Tensor:
+        return F.cross_entropy((a @ w.T).float() * rstd[:, None], target, reduction="none")
+
+    a, w = _operands(device, tokens, words, arch.d)
+    inputs = {"target": torch.randint(words, (tokens,), device=device), "rstd": _scales(a)}
+    return _contest(eager, epilogues.cross_entropy, a, w, inputs, restate=lambda lse, picked: (lse - picked,))
+
+
 CASES: dict[str, Callable[..., Contest]] = {
     f"{size}-{build.__name__.replace('_', '-')}": partial(build, arch=SIZES[size])
     for size in ("d2048", "d4096")
-    for build in (plain, residual, swiglu, rope, swiglu_backward, rmsnorm_backward)
+    for build in (plain, residual, swiglu, rope, cross_entropy, swiglu_backward, rmsnorm_backward)
 }
 
 

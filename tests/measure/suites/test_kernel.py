@@ -15,3 +15,8 @@ def test_contestants_agree_and_the_control_pays_one_round_trip(case):
     assert list(heat.errors) == ["eager", "unfused", "portable", "coda"]
     extra = heat.counts["unfused"].bytes - heat.counts["coda"].bytes
     assert extra == pytest.approx(2 * TOKENS * WIDTHS[case] * 2, rel=0.05)
+
+
+def test_the_fused_loss_agrees_and_stores_no_logits():
+    heat = qualify(suites.cases("kernel")["d2048-cross-entropy"]("cpu", tokens=TOKENS, arch=ARCH, words=500))
+    assert heat.counts["unfused"].bytes - heat.counts["coda"].bytes == pytest.approx(2 * TOKENS * 500 * 2, rel=0.05)
