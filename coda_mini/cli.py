@@ -1,6 +1,7 @@
 """The `coda-mini` command. Each command imports what it needs when it runs, so `--help` answers at once."""
 
 import itertools
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -197,6 +198,34 @@ def verify(
 
     limits = Limits(seconds=timeout, memory=memory * MB)
     raise typer.Exit(run(task, files, as_json=as_json, seed=seed, limits=limits, sandbox=sandbox))
+
+
+@app.command()
+def search(
+    task: Annotated[str, typer.Argument(metavar="TASK", help="A shipped task's name, or a task's Python file.")],
+    budget: Annotated[int, typer.Option(min=1, help="The most proposals to judge.")] = 30,
+    out: Annotated[Path, typer.Option(file_okay=False, help="Each search gets a new folder here.")] = Path("searches"),
+    endpoint: Annotated[
+        str | None, typer.Option(help="Ask a language model at this address. Its key is read from CODA_MINI_API_KEY.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="The model's name at the endpoint.")] = None,
+    max_tokens: Annotated[int | None, typer.Option(min=1, help="For each of the model's replies.")] = None,
+    timeout: Annotated[int, typer.Option(min=1, help="Seconds for each call of a candidate.")] = Limits.seconds,
+    memory: Annotated[int, typer.Option(min=500, max=10**7, help="MB for each candidate.")] = Limits.memory // MB,
+    sandbox: Annotated[bool, typer.Option(help="Run candidates under bubblewrap, where it works.")] = True,
+) -> None:
+    """Search for a task's fastest kernel, by moves on its declared chain or with a language model."""
+    if (endpoint, model, max_tokens) != (None, None, None) and not (endpoint and model):
+        raise typer.BadParameter("A language model needs both --endpoint and --model.")
+    from coda_mini.judge.runner import Fault
+    from coda_mini.judge.search import ProposerError, SearchError, chat, loop
+    from coda_mini.judge.verifier import TaskError
+
+    with _writing("A new search will start in a new folder.", Fault, ProposerError, SearchError, TaskError):
+        key, limits = os.environ.get(chat.KEY_VARIABLE), Limits(seconds=timeout, memory=memory * MB)
+        proposer = chat.proposer(endpoint, model, key=key, max_tokens=max_tokens) if endpoint and model else None
+        result = loop.search(task, proposer, budget=budget, out=out, limits=limits, sandbox=sandbox)
+    raise typer.Exit(int(result.winner is None))
 
 
 @app.command()
