@@ -30,13 +30,14 @@ def report(compiled: Any) -> Report:
     """The report on one of Triton's compiled kernels, such as `launch.compiled`."""
     if compiled is None:
         raise ValueError("This launch ran in the interpreter, so nothing was compiled. Use `compile_reports`.")
-    with tempfile.TemporaryDirectory() as folder:
-        cubin = Path(folder) / "kernel.cubin"
-        cubin.write_bytes(compiled.asm["cubin"])
-        usage = {key: int(n) for key, n in re.findall(r"\b(REG|STACK|LOCAL):(\d+)", _cuobjdump("-res-usage", cubin))}
-        sass = [line for line in INSTRUCTION.findall(_cuobjdump("-sass", cubin)) if line != "NOP"]
-    spilled = usage["STACK"] + usage["LOCAL"]
-    return Report(compiled.metadata.name, usage["REG"], spilled, compiled.metadata.shared, len(sass), sass)
+    sass = [line for line in INSTRUCTION.findall(_cuobjdump("-sass", compiled)) if line != "NOP"]
+    return Report(compiled.metadata.name, *usage(compiled), compiled.metadata.shared, len(sass), sass)
+
+
+def usage(compiled: Any) -> tuple[int, int]:
+    """Each thread's registers and spilled bytes. Far quicker than `report`, which disassembles the kernel."""
+    used = {key: int(n) for key, n in re.findall(r"\b(REG|STACK|LOCAL):(\d+)", _cuobjdump("-res-usage", compiled))}
+    return used["REG"], used["STACK"] + used["LOCAL"]
 
 
 def compile_reports(function: Callable[[], Any], card: str = "sm_90") -> list[Report]:
@@ -48,10 +49,13 @@ def compile_reports(function: Callable[[], Any], card: str = "sm_90") -> list[Re
     return [report(launch.compiled) for launch in launches]
 
 
-def _cuobjdump(option: str, cubin: Path) -> str:
+def _cuobjdump(option: str, compiled: Any) -> str:
     tool = Path(triton.knobs.nvidia.cuobjdump.path)
-    # cuobjdump calls nvdisasm, which Triton ships beside it.
-    done = subprocess.run([tool, option, cubin], env={"PATH": str(tool.parent)}, capture_output=True, text=True)
+    with tempfile.TemporaryDirectory() as folder:
+        cubin = Path(folder) / "kernel.cubin"
+        cubin.write_bytes(compiled.asm["cubin"])
+        # cuobjdump calls nvdisasm, which Triton ships beside it.
+        done = subprocess.run([tool, option, cubin], env={"PATH": str(tool.parent)}, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"cuobjdump could not read the kernel: {done.stderr.strip()}")
     return done.stdout

@@ -2,6 +2,7 @@
 
 import statistics
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,10 +29,17 @@ class Guard:
 
     def __init__(self) -> None:
         self.threads, self.timers = 0, _timers()
+        self.running = set(threading.enumerate())
         sys.addaudithook(self._hear)
 
     def _hear(self, event: str, _: Any) -> None:
         self.threads += event.startswith("_thread.start")
+
+    def excuse_ended_threads(self) -> None:
+        """Some libraries use a thread while they are imported."""
+        for thread in set(threading.enumerate()) - self.running:
+            thread.join(1)
+        self.threads = len(set(threading.enumerate()) - self.running)
 
     def check(self, threads: bool) -> None:
         now = _timers()

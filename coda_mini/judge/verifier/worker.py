@@ -27,7 +27,7 @@ from coda_mini.judge.verifier.task import load
 from coda_mini.judge.verifier.watching import Conduct, Guard
 from coda_mini.kernels.cards import CARDS, compile_only
 from coda_mini.kernels.launches import Launch, watch
-from coda_mini.measure.compile_report import report
+from coda_mini.measure.compile_report import usage
 from coda_mini.measure.floor import floor_of
 from coda_mini.measure.timing import time_all
 
@@ -48,6 +48,7 @@ class Worker:
     def load(self, source: str) -> None:
         with self._blaming_the_candidate():
             found = getattr(load(source, "candidate"), "candidate", None)
+            self.guard.excuse_ended_threads()
         if not callable(found):
             raise Rejected("The file must define a function `candidate(*inputs)`, and does not.", "no_candidate")
         self.candidate = found
@@ -92,8 +93,8 @@ class Worker:
                     if rejected.verdict.cause != "raised":
                         raise
             self.compiled = _compiled(launches)
-        reports = [(name, report(compiled)) for name, compiled in self.compiled]
-        return [{"name": name, "registers": one.registers, "spills": one.spill_bytes} for name, one in reports]
+        usages = [(name, usage(compiled)) for name, compiled in self.compiled]
+        return [{"name": name, "registers": registers, "spills": spills} for name, (registers, spills) in usages]
 
     def prepare_peers(self, compiled: bool) -> list[str]:
         """Returns notes. The peers use the candidate's own input tensors."""
