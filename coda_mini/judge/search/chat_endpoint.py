@@ -1,0 +1,212 @@
+"""The OpenAI-compatible chat protocol: one question, one reply, and patience with a busy server."""
+
+import email.utils
+import http.client
+import json
+import logging
+import re
+import ssl
+import time
+import urllib.error
+import urllib.parse
+import urllib.request
+from email.message import Message
+from typing import Any, NamedTuple
+
+from coda_mini.judge.search.proposals import ProposerError
+
+KEY_VARIABLE = "CODA_MINI_API_KEY"
+WAITS = (1, 4, 15, 45)  # seconds before each further try, unless the server names its own
+LONGEST_WAIT = 120
+MAX_BYTES = 20_000_000  # a stream spends some 200 bytes on each token
+_PATH = "/chat/completions"
+_EXAMPLE = "such as http://127.0.0.1:8000/v1"
+_PIECE = 8  # this many characters of a key give some of it away
+
+
+class Reply(NamedTuple):
+    text: str
+    cut: bool  # it reached the limit on tokens
+
+
+class PromptTooLong(ProposerError):
+    """The question does not fit in the model's context."""
+
+
+class _TryAgain(Exception):
+    def __init__(self, why: str, wait: float | None = None) -> None:
+        super().__init__(why)
+        self.wait = wait
+
+
+class Endpoint:
+    """A model on a server. No message that leaves here holds the key."""
+
+    def __init__(self, address: str, model: str, key: str | None, max_tokens: int | None, timeout: float) -> None:
+        self._url, self._key = _chat_url(address), (key or "").strip()
+        if not re.fullmatch(r"[!-~]*", self._key):
+            raise ProposerError(f"{KEY_VARIABLE} holds a space or a character that no key has. Set it again.")
+        if not model.strip():
+            raise ProposerError("The model has no name. Give the one that the server knows it by, with --model.")
+        self._shown = self._url._replace(query="").geturl()  # some services take a key in the query
+        self._settings: dict[str, Any] = {"model": model, "stream": False}
+        if max_tokens is not None:
+            self._settings["max_tokens"] = max_tokens
+        self._timeout, self._reached = timeout, False
+
+        # The usual opener follows redirects, and would take the key along to whichever host they name.
+        self._opener = urllib.request.OpenerDirector()
+        self._opener.add_handler(urllib.request.HTTPHandler())
+        self._opener.add_handler(urllib.request.HTTPSHandler())
+        if not re.fullmatch(r"localhost|127[\d.]+|::1", self._url.hostname or ""):
+            self._opener.add_handler(urllib.request.ProxyHandler())
+
+    def ask(self, question: str) -> Reply:
+        """Tries again after a failure that may pass, and raises `ProposerError` for any other."""
+        waits = iter(WAITS)
+        while True:
+            try:
+                text, cut = self._ask_once(question)
+                # A short key is a placeholder such as "x", and replacing that would break the code.
+                return Reply(text.replace(self._key, "***") if len(self._key) >= _PIECE else text, cut)
+            except _TryAgain as failure:
+                why, asked = self._printable(f"{self._shown} {failure}"), failure.wait
+            except ProposerError as error:
+                why, asked = self._printable(f"{self._shown} {error}"), None
+                raise type(error)(why) from None
+            if (usual := next(waits, None)) is None:
+                raise ProposerError(f"{why} That was the last of {len(WAITS) + 1} tries.")
+            wait = usual if asked is None else asked
+            if wait > LONGEST_WAIT:
+                raise ProposerError(f"{why} It asks for a wait of {wait:.0f} s. Search again after that.")
+            logging.getLogger(__name__).warning("%s Trying again in %.0f s.", why, wait)
+            time.sleep(wait)
+
+    def _ask_once(self, question: str) -> Reply:
+        # One user message and no temperature: some models refuse a system message, and some any temperature.
+        status, headers, body = self._post({**self._settings, "messages": [{"role": "user", "content": question}]})
+        if status == 200:
+            return _read_reply(body)
+        if status == 400 and "max_tokens" in self._settings and "max_completion_tokens" in body:
+            # OpenAI's newer models take only the new name, and many other servers only the old.
+            self._settings["max_completion_tokens"] = self._settings.pop("max_tokens")
+            return self._ask_once(question)
+
+        said = f"answered {status}: {_complaint(body)}"
+        if 300 <= status < 400:
+            raise ProposerError("redirects to another address, which is not followed. Give that one as --endpoint.")
+        if status == 401:  # its text often quotes both ends of the key
+            problem = "refused the key. Check" if self._key else "needs a key. Set"
+            raise ProposerError(f"{problem} {KEY_VARIABLE}.")
+        if status == 403:
+            raise ProposerError(f"{said} Check that {KEY_VARIABLE} holds a key that may use this model.")
+        if (status in (408, 409, 429) or status >= 500) and status != 501 and "insufficient_quota" not in body:
+            raise _TryAgain(said, _retry_after(headers))
+        if status == 413 or re.search(r"(?i)context.(length|size|window)|too long|prompt has \d+ tokens", body):
+            raise PromptTooLong(f"{said} Use a model with a longer context, or a lower --max-tokens.")
+        raise ProposerError(said if status in (402, 429) else f"{said} Check --model, and --endpoint, {_EXAMPLE}.")
+
+    def _post(self, content: dict[str, Any]) -> tuple[int, Message, str]:
+        headers = {"Content-Type": "application/json", "Accept": "application/json", "User-Agent": "coda-mini"}
+        if self._key:
+            headers["Authorization"] = f"Bearer {self._key}"
+        request = urllib.request.Request(self._url.geturl(), json.dumps(content).encode(), headers)
+        deadline, body = time.monotonic() + self._timeout, bytearray()
+        try:
+            with self._opener.open(request, timeout=self._timeout) as response:
+                self._reached = True
+                while piece := response.read1(65536):
+                    body += piece
+                    if len(body) > MAX_BYTES:
+                        raise ProposerError(f"sent over {MAX_BYTES // 10**6} MB. Set --max-tokens.")
+                    if time.monotonic() > deadline:  # the socket's own timeout starts again with every byte
+                        raise TimeoutError
+                return response.status, response.headers, body.decode("utf-8-sig", errors="replace")
+        except (OSError, http.client.HTTPException) as error:
+            cause = error.reason if isinstance(error, urllib.error.URLError) else error
+            if isinstance(cause, TimeoutError):
+                raise _TryAgain(f"gave no whole reply in {self._timeout:g} s.") from None
+            # A server that was there may be restarting. One that never was has been named wrongly.
+            if isinstance(error, urllib.error.URLError) and not self._reached:
+                advice = "http or https, and its certificate" if isinstance(cause, ssl.SSLError) else "that it is up"
+                raise ProposerError(f"cannot be reached ({cause}). Check --endpoint, and {advice}.") from None
+            raise _TryAgain(f"broke off ({cause}).") from None
+
+    def _printable(self, message: str) -> str:
+        """One line with no control characters, and no piece of the key: a server may echo it cut short or escaped."""
+        letters = [letter if letter.isprintable() else " " for letter in message]
+        for secret in (self._key, *(value for _, value in urllib.parse.parse_qsl(self._url.query))):
+            pieces = [re.escape(secret[i : i + _PIECE]) for i in range(len(secret) - _PIECE + 1)]
+            pattern = "|".join(pieces) or rf"(?<![\w.]){re.escape(secret)}(?!\w)"
+            for match in re.finditer(f"(?=({pattern}))", message):
+                letters[match.start(1) : match.end(1)] = "*" * len(match[1])
+        return re.sub(r"\*{3,}", "***", " ".join("".join(letters).split()))
+
+
+def _chat_url(address: str) -> urllib.parse.SplitResult:
+    """No error quotes the address, which may hold a password, or be a key pasted in the wrong place."""
+    try:
+        url = urllib.parse.urlsplit(address.strip())
+        if "@" in url.netloc:
+            raise ProposerError(f"The endpoint holds a user name or password. Put the key in {KEY_VARIABLE} instead.")
+        named = url.hostname and url.hostname.encode("idna") and url.port != 0
+    except ValueError:
+        named = False
+    if not named or url.scheme not in ("http", "https") or not re.fullmatch(r"[!-~]+", address.strip()):
+        raise ProposerError(f"The endpoint must be an http or https address, {_EXAMPLE}.")
+    return url._replace(path=url.path.rstrip("/").removesuffix(_PATH) + _PATH, fragment="")
+
+
+def _retry_after(headers: Message) -> float | None:
+    """The header holds seconds, or a date."""
+    value = headers.get("Retry-After", "").strip()
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):
+        return float(value)
+    try:
+        return max(0.0, email.utils.parsedate_to_datetime(value).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return None
+
+
+def _json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _complaint(body: str) -> str:
+    """A server's own words for an error, in quotes."""
+    match _json(body):
+        case {"error": {"message": str(text)}} | {"error": str(text)} | {"detail": str(text)} | {"message": str(text)}:
+            return f'"{text[:400]}"'
+    return "a web page." if body.lstrip().startswith("<") else f'"{body[:400]}"'
+
+
+def _read_reply(body: str) -> Reply:
+    # Some servers stream though asked not to. Only these three end a line: JSON may hold others unescaped.
+    events = [line[5:].strip() for line in re.split(r"\r\n?|\n", body) if line.startswith("data:")]
+    text, finish = "", None
+    for event in events or [body]:
+        match _json(event):
+            case {"error": error} if error:  # the status had been sent before it went wrong
+                raise _TryAgain(f"failed while answering: {_complaint(event)}")
+            case {"choices": [{"message": dict(message)} as choice, *_]}:
+                text, finish = _text(message), choice.get("finish_reason") or "stop"
+            case {"choices": [dict(choice), *_]} if events:
+                text, finish = text + _text(choice.get("delta")), choice.get("finish_reason") or finish
+    if finish or "[DONE]" in events:
+        return Reply(text, finish == "length")
+    if events or body.lstrip()[:1] in ("", ":") or (body.lstrip().startswith("{") and _json(body) is None):
+        raise _TryAgain("broke off in the middle of a reply.")
+    raise ProposerError(f"sent no chat reply, but {_complaint(body)} Check --endpoint, {_EXAMPLE}.")
+
+
+def _text(message: Any) -> str:
+    """Reasoning that comes in a field or a part of its own is left behind."""
+    match message:
+        case {"content": str(text)} | {"refusal": str(text)}:
+            return text
+        case {"content": list(parts)}:
+            return "".join(str(part.get("text")) for part in parts if type(part) is dict and part.get("type") == "text")
+    return ""
