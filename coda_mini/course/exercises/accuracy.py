@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from coda_mini.course.checks import Epilogue, Launcher, Value, exercise
-from coda_mini.course.exercises.fusing import operands
+from coda_mini.course.gemm_cases import operands
 
 LESSON = "15_faster_and_still_right"
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from coda_mini.course.checks import Epilogue, Launcher, exercise
 from coda_mini.course.exercises.backward_paper import gradient
-from coda_mini.course.exercises.fusing import CASES, operands
+from coda_mini.course.gemm_cases import CASES, operands
 
 LESSON = "13_backward_in_kernels"
 

@@ -8,23 +8,9 @@ import torch
 from torch import Tensor
 
 from coda_mini.course.checks import Epilogue, Kernel, Value, exercise
+from coda_mini.course.gemm_cases import CASES, operands, run_raw
 
 LESSON = "06_the_first_epilogue"
-TILE = 32
-# Square first: there a vector on the wrong axis gives values that can be recognised, and not an error about shapes.
-CASES = [{"M": 32, "N": 32, "K": 16}, {"M": 64, "N": 96, "K": 48}, {"M": 45, "N": 70, "K": 33}]
-
-
-def operands(M: int, N: int, K: int) -> dict[str, Tensor]:
-    """An `a` and a `w` whose product has values near 1."""
-    return {"a": torch.randn(M, K).bfloat16(), "w": (torch.randn(N, K) * K**-0.5).bfloat16()}
-
-
-def run_raw(epilogue: Any, a: Tensor, w: Tensor, *args: Tensor) -> None:
-    """Run a jit epilogue at the end of the lessons' own GEMM."""
-    from coda_mini.course.tiled_gemm import gemm_kernel, launch
-
-    launch(gemm_kernel, a, w, epilogue, args, TILE_M=TILE, TILE_N=TILE, TILE_K=TILE)
 
 
 def _distance_inputs(M: int, N: int, K: int) -> dict[str, Tensor]:

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from coda_mini.course.checks import Epilogue, Launcher, exercise
-from coda_mini.course.exercises.fusing import CASES, operands
+from coda_mini.course.gemm_cases import CASES, operands
 
 LESSON = "14_layernorm_too"
 

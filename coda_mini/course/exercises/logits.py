@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from coda_mini.course.checks import Epilogue, Formula, Launcher, exercise
-from coda_mini.course.exercises.fusing import TILE, operands, run_raw
 from coda_mini.course.exercises.split_norm import WithPartials
+from coda_mini.course.gemm_cases import TILE, operands, run_raw
 
 LESSON = "10_loss_without_logits"
 TOLERANCE = 1e-3  # these results are never rounded to bf16, and a log flattens a mistake

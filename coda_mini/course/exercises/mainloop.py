@@ -12,7 +12,7 @@ from coda_mini.course.checks import Epilogue, exercise
 from coda_mini.course.checks.runs import Run
 from coda_mini.course.checks.values import Named
 from coda_mini.course.checks.verdict import Rejected
-from coda_mini.course.exercises.fusing import operands
+from coda_mini.course.gemm_cases import operands
 
 LESSON = "17_hiding_the_epilogue"
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from coda_mini.course.checks import Epilogue, Kernel, Launcher, exercise
 from coda_mini.course.checks.runs import Run
 from coda_mini.course.checks.values import Named
-from coda_mini.course.exercises.fusing import TILE, operands, run_raw
+from coda_mini.course.gemm_cases import TILE, operands, run_raw
 
 LESSON = "08_swiglu"
 CASES = [{"M": 32, "N": 64, "K": 16}, {"M": 64, "N": 96, "K": 48}, {"M": 45, "N": 70, "K": 33}]

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from coda_mini.course.checks import Epilogue, Formula, Kernel, exercise
-from coda_mini.course.exercises.fusing import operands, run_raw
 from coda_mini.course.exercises.pairs import neighbours
+from coda_mini.course.gemm_cases import operands, run_raw
 
 LESSON = "09_rope"
 PATCH_HEAD = 32

@@ -11,7 +11,7 @@ from torch import Tensor
 from coda_mini.course.checks import Formula, Kernel, Launcher, exercise
 from coda_mini.course.checks.runs import Run
 from coda_mini.course.checks.values import Named
-from coda_mini.course.exercises.fusing import TILE, operands, run_raw
+from coda_mini.course.gemm_cases import TILE, operands, run_raw
 
 LESSON = "07_rmsnorm_without_a_kernel"
 CASES = [{"M": 64, "N": 64, "K": 16}, {"M": 32, "N": 80, "K": 48}, {"M": 45, "N": 70, "K": 33}]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from coda_mini.course.checks import Epilogue, Launcher, exercise
-from coda_mini.course.exercises.fusing import CASES, operands
+from coda_mini.course.gemm_cases import CASES, operands
 
 LESSON = "11_the_whole_block"
 EPS = 1e-6
