@@ -68,7 +68,7 @@ def serve(command: list[str], root: Path, home: Path, dark: bool = False) -> Ite
 
 
 @contextmanager
-def open_notebook(path: Path, *, dark: bool = False, height: int = 1400) -> Iterator[Page]:
+def open_notebook(path: Path, *, dark: bool = False) -> Iterator[Page]:
     """Open a notebook with its kernel ready. It is a copy, so nothing done in the browser changes `path`."""
     with tempfile.TemporaryDirectory() as scratch:
         root, home = Path(scratch, "course"), Path(scratch, "home")
@@ -78,7 +78,7 @@ def open_notebook(path: Path, *, dark: bool = False, height: int = 1400) -> Iter
         command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"]
         command += ["--expose-app-in-browser", "--LabApp.extension_manager=readonly"]
         with serve(command, root, home, dark) as server, sync_playwright() as playwright:
-            page = launch_chromium(playwright).new_page(viewport={"width": 1280, "height": height})
+            page = launch_chromium(playwright).new_page(viewport={"width": 1280, "height": 1400})
             page.set_default_timeout(START_SECONDS * 1000)
             page.goto(f"{server['url']}doc/tree/notebooks/{path.name}?token={server['token']}")
             page.wait_for_function(

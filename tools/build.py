@@ -1,22 +1,18 @@
 """Build notebooks for committing: python -m tools.build --help"""
 
 import hashlib
-import os
 import subprocess
 import sys
-import tempfile
 import time
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
 import jupytext
-import nbformat
 import typer
-from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 
-from coda_mini.course import notebooks, stubs
+from coda_mini.course import notebooks, stubs, warming
 from coda_mini.course.notebooks import Cell, Notebook, NotebookError
 from tools import outputs
 
@@ -26,7 +22,6 @@ METADATA = {
     "kernelspec": {"display_name": "Python 3 (ipykernel)", "language": "python", "name": "python3"},
     "language_info": {"name": "python"},
 }
-CELL_SECONDS = 600
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -62,10 +57,7 @@ def normalise(notebook: Notebook) -> Notebook:
 
 def execute(path: Path) -> Notebook:
     """Run a notebook in a new kernel, in its own folder, and return it with cleaned outputs."""
-    notebook = nbformat.from_dict(notebooks.read(path))
-    client = NotebookClient(notebook, timeout=CELL_SECONDS, record_timing=False, extra_arguments=["--log-level=ERROR"])
-    with tempfile.TemporaryDirectory() as empty:  # the builder's own progress must not show in lesson 00
-        client.execute(cwd=str(path.parent), env=os.environ | {"CODA_MINI_PROGRESS": f"{empty}/progress.json"})
+    notebook = warming.execute(path, path.parent)
     for cell in notebook["cells"]:
         if cell["cell_type"] == "code":
             cell["outputs"] = outputs.clean(cell["outputs"])

@@ -43,14 +43,23 @@ def warm(paths: list[Path]) -> Iterator[Finding]:
             yield _run(path, scratch)
 
 
-def _run(path: Path, scratch: str) -> Finding:
-    subject, start = f"{path.parent.name.removesuffix('s')} {path.stem.partition('_')[0]}", time.monotonic()
+def execute(path: Path, folder: Path) -> notebooks.Notebook:
+    """Run a notebook from `folder` in a new kernel of this Python, as a learner with no progress yet."""
+    notebook = nbformat.from_dict(notebooks.read(path))
     # With no folders to search, "python3" is this Python, whatever kernels the user has installed.
     manager = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+    client = NotebookClient(
+        notebook, manager, timeout=CELL_SECONDS, record_timing=False, extra_arguments=["--log-level=ERROR"]
+    )
+    with tempfile.TemporaryDirectory() as empty:
+        environment = os.environ | {"CODA_MINI_PROGRESS": f"{empty}/progress.json"}
+        return client.execute(cwd=str(folder), env=environment, cleanup_kc=True)
+
+
+def _run(path: Path, scratch: str) -> Finding:
+    subject, start = f"{path.parent.name.removesuffix('s')} {path.stem.partition('_')[0]}", time.monotonic()
     try:
-        notebook = nbformat.from_dict(notebooks.read(path))
-        client = NotebookClient(notebook, manager, timeout=CELL_SECONDS, extra_arguments=["--log-level=ERROR"])
-        client.execute(cwd=scratch, env=os.environ | {"CODA_MINI_PROGRESS": f"{scratch}/progress"}, cleanup_kc=True)
+        notebook = execute(path, Path(scratch))
     except CellExecutionError as error:
         if error.ename == "TritonMissing":
             return Finding("limited", subject, "needs Triton, so it cannot run here.")

@@ -25,23 +25,23 @@ def diagram(fused: Collection[str] = (), new: str | None = None) -> Figure:
 
     The names are "residual", "norm", "swiglu", "rope" and "loss".
     """
-    return _draw(fused if new is None or isinstance(fused, str) else [*fused, new], new, TOKENS, D, FFN)
+    return _draw(fused if new is None or isinstance(fused, str) else [*fused, new], new)
 
 
-def flow(fused: Collection[str] = (), *, tokens: int = TOKENS, d: int = D, ffn: int = FFN) -> widgets.Explorer:
+def flow(fused: Collection[str] = ()) -> widgets.Explorer:
     """Show the block with a switch for each fusion, those in `fused` on at first."""
     kernels(fused)  # refuses an unknown name, which the switches would pass over
 
     @style.drawing
     def draw(**switches: bool) -> Figure:
-        return _draw([name for name, on in switches.items() if on], None, tokens, d, ffn)
+        return _draw([name for name, on in switches.items() if on], None)
 
     switches = {name: widgets.switch(f"fuse {text}", name in fused) for name, text in FUSIONS.items()}
     return widgets.explore(draw, **switches)
 
 
-def _draw(fused: Collection[str], new: str | None, tokens: int, d: int, ffn: int) -> Figure:
-    rows, unfused = kernels(fused, tokens, d, ffn), kernels((), tokens, d, ffn)
+def _draw(fused: Collection[str], new: str | None) -> Figure:
+    rows, unfused = kernels(fused), kernels(())
     figure, axes = shapes.board(10, 4.75)
     first, second, head = (_row(axes, row, top, new) for row, top in zip(rows, _TOPS, strict=True))
 
@@ -66,7 +66,7 @@ def _draw(fused: Collection[str], new: str | None, tokens: int, d: int, ffn: int
     shapes.label(axes, (1.2, 3.3), block, ha="left")
     shapes.label(axes, (0.1, 3.62), "The head", bold=True, ha="left")
     shapes.label(axes, (1.2, 3.62), _summary(rows[2], unfused[2]), ha="left")
-    sizes = f"Derived from shapes: {tokens:,} tokens, d {d}, ffn {ffn}, bf16,\n"
+    sizes = f"Derived from shapes: {TOKENS:,} tokens, d {D}, ffn {FFN}, bf16,\n"
     sizes += "with just one kernel for each unfused operation."
     shapes.label(axes, (0.1, 4.03), sizes, size=10, colour=style.MUTED, ha="left")
     key = "Boxes that touch are one kernel, with its bytes below. Each arrow is a trip through memory."

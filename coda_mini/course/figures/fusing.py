@@ -54,8 +54,7 @@ def gain(M: int, N: int, bandwidth: float, rate: float) -> widgets.Explorer:
         figure, (bars, curve) = style.subplots(10, 3.2, ncols=2)
         gemm, rest = (1e3 * time for time in seconds(K))
         bars.barh(["unfused", "fused"], gemm, 0.55, color=style.BLUE, label=f"GEMM: {gemm:.2f} ms")
-        hatched = {"facecolor": style.tint(style.ORANGE, 0.55), "edgecolor": style.ORANGE, "hatch": "///"}
-        bars.barh("unfused", rest, 0.55, left=gemm, label=f"second kernel: {rest:.2f} ms", **hatched)
+        bars.barh("unfused", rest, 0.55, left=gemm, label=f"second kernel: {rest:.2f} ms", **style.HATCHED)
         bars.set(xlabel="estimated time (ms)", ylim=(1.5, -1), title=f"At K = {K:,}, fusion saves {share(K):.0%}")
         bars.legend(loc="upper left", ncols=2, borderaxespad=0, columnspacing=1, handlelength=1.4)
         curve.plot(DEPTHS, [100 * share(depth) for depth in DEPTHS], color=style.GREEN, marker="o", markersize=4)

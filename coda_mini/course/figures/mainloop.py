@@ -72,12 +72,11 @@ def timeline(schedule: Callable[[float, int], Sequence[Turn]]) -> widgets.Explor
         turns = schedule(epilogue, 2 if ping_pong else 1)
         figure, axes = style.subplots(10, 3.4)
         blue: dict[str, Any] = {"color": style.BLUE, "edgecolor": style.PAPER}
-        orange: dict[str, Any] = {"color": style.tint(style.ORANGE, 0.55), "edgecolor": style.ORANGE, "hatch": "///"}
         for tile, (consumer, start, multiplied, finished) in enumerate(turns):
             for lane in (consumer, 2):
                 multiplying = axes.barh(lane, multiplied - start, 0.7, start, **blue)
                 axes.text((start + multiplied) / 2, lane, str(tile), color=style.PAPER, ha="center", va="center")
-            finishing = axes.barh(consumer, finished - multiplied, 0.7, multiplied, **orange)
+            finishing = axes.barh(consumer, finished - multiplied, 0.7, multiplied, **style.HATCHED)
         end = turns[-1][3]
         axes.axvline(end, color=style.INK, linestyle=":", linewidth=1.5)
         axes.set_yticks(range(3), ["consumer 0", "consumer 1" if ping_pong else "", "tensor cores"])

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import ipywidgets
 import numpy as np
@@ -48,11 +48,11 @@ class Frame:
     earlier: int  # how many of the launch's accesses came before this program's
 
 
-def play(run: Callable[[], object] | Launch | Iterable[Launch], *, start: int | None = None) -> widgets.Explorer:
+def play(run: Callable[[], object], *, start: int | None = None) -> widgets.Explorer:
     """Show what each program of a kernel read and wrote.
 
-    `run` is a function that launches kernels on small CPU tensors, or launches that were already watched. The player
-    opens at program number `start`, or else halfway through the first launch.
+    `run` is a function that launches kernels on small CPU tensors. The player opens at program number `start`, or
+    else halfway through the first launch.
     """
     recorded = frames(run)
     if start is None:
@@ -67,10 +67,19 @@ def play(run: Callable[[], object] | Launch | Iterable[Launch], *, start: int | 
     )
 
 
-def frames(run: Callable[[], object] | Launch | Iterable[Launch]) -> list[Frame]:
+def frames(run: Callable[[], object]) -> list[Frame]:
     """Split a run into its programs, in the order that the interpreter ran them."""
+    from coda_mini.kernels.launches import watch  # here, so that the figures load where Triton does not
+
+    if not callable(run):
+        raise TypeError(
+            f"play got a {type(run).__name__}, but needs a function that launches the kernel. "
+            "Write play(lambda: f(x)), not play(f(x))."
+        )
+    with watch() as launches:
+        run()
     found: list[Frame] = []
-    for launch in _launches(run):
+    for launch in launches:
         if launch.accesses is None:
             raise ValueError(
                 f"{launch.name} did not run in the interpreter, which alone can see loads and stores. "
@@ -98,23 +107,6 @@ def states(frame: Frame, name: str, shown: int | None = None) -> np.ndarray:
     earlier = _touched(offsets, (frame.launch.accesses or [])[: frame.earlier], name, write=True)
     read, written = _touched(offsets, now, name, write=False), _touched(offsets, now, name, write=True)
     return np.select([written & earlier, written, read, earlier], [CLASH, WRITTEN, READ, EARLIER], UNTOUCHED)
-
-
-def _launches(run: Any) -> list[Launch]:
-    # Imported here so that the figures load where Triton does not.
-    from coda_mini.kernels.launches import Launch, watch
-
-    if callable(run):
-        with watch() as launches:
-            run()
-        return list(launches)
-    launches = list(run) if isinstance(run, list | tuple) else [run]
-    if not all(isinstance(launch, Launch) for launch in launches):
-        raise TypeError(
-            f"play got a {type(run).__name__}, but needs a function that launches the kernel. "
-            "Write play(lambda: f(x)), not play(f(x))."
-        )
-    return launches
 
 
 def _offsets(tensor: torch.Tensor) -> np.ndarray:

@@ -16,7 +16,6 @@ from coda_mini.measure.records import FLOOR, Record
 WIDTH, MARGIN, ROW, COLUMN = 10.0, 0.15, 0.38, 0.85  # inches
 BAR = 0.62  # of a row
 GEMM: dict[str, Any] = {"facecolor": style.BLUE, "edgecolor": style.BLUE}
-REST: dict[str, Any] = {"facecolor": style.tint(style.ORANGE, 0.55), "edgecolor": style.ORANGE, "hatch": "///"}
 FLOOR_LINE: dict[str, Any] = {"color": style.GREEN, "linestyle": "--", "linewidth": 1.8}
 WHISKER: dict[str, Any] = {"color": style.INK, "linewidth": 1.5, "marker": "|", "markersize": 7}
 
@@ -66,7 +65,7 @@ def race_chart(race: Race) -> Figure:
         floor = f"floor: bare cuBLAS, {format_ms(record.ms[FLOOR])} ms" if FLOOR in record.ms else None
         _legend(figure, (bottom + 0.7) / height, floor)
     else:
-        axes.barh(range(len(names)), [race.counts[name].bytes for name in names], BAR, **REST)
+        axes.barh(range(len(names)), [race.counts[name].bytes for name in names], BAR, **style.HATCHED)
         axes.xaxis.set_major_formatter(lambda count, _: style.format_bytes(count))
         axes.locator_params(axis="x", nbins=5)
         axes.set_xlabel("bytes read and written", size=11, labelpad=1)
@@ -109,7 +108,7 @@ def _time_bars(axes: Axes, record: Record, names: Sequence[str], unit: float) ->
             continue
         gemm, total = record.gemm_part(name) / unit, record.ms[name] / unit
         axes.barh(row, gemm, BAR, **GEMM)
-        axes.barh(row, total - gemm, BAR, left=gemm, **REST)
+        axes.barh(row, total - gemm, BAR, left=gemm, **style.HATCHED)
         axes.plot([ms / unit for ms in record.spread[name]], [row, row], **WHISKER)
     if FLOOR in record.ms:
         axes.axvline(record.ms[FLOOR] / unit, **FLOOR_LINE)
@@ -117,7 +116,7 @@ def _time_bars(axes: Axes, record: Record, names: Sequence[str], unit: float) ->
 
 
 def _legend(figure: Figure, depth: float, floor: str | None) -> None:
-    handles = [Patch(**GEMM), Patch(**REST), Line2D([], [], **FLOOR_LINE), Line2D([], [], **WHISKER)]
+    handles = [Patch(**GEMM), Patch(**style.HATCHED), Line2D([], [], **FLOOR_LINE), Line2D([], [], **WHISKER)]
     labels = ["its GEMMs alone", "the rest", floor or "", "middle half of the rounds"]
     if floor is None:  # a race with no GEMM in it
         handles, labels = handles[-1:], labels[-1:]

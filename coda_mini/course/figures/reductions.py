@@ -1,7 +1,7 @@
 """Lesson 03's pictures: a row cut into tiles, each tile's partial, and the merge."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from matplotlib.figure import Figure
@@ -10,14 +10,6 @@ from torch import Tensor
 from coda_mini.course.figures import shapes, style, widgets
 
 _LONGEST_ROW = 12
-
-
-class Reduction(NamedTuple):
-    """A statistic of a row, computed in one go and in pieces."""
-
-    whole: Callable[[Tensor], Any]
-    summarise: Callable[[Tensor], Mapping[str, Any]]  # a tile's partial, as named numbers
-    merge: Callable[[Sequence[Any]], Any]
 
 
 def explore(row: Tensor, reductions: Mapping[str, Sequence[Callable[..., Any]]]) -> widgets.Explorer:
@@ -30,11 +22,19 @@ def explore(row: Tensor, reductions: Mapping[str, Sequence[Callable[..., Any]]])
 
 
 @style.drawing
-def pieces(row: Tensor, width: int, *functions: Callable[..., Any]) -> Figure:
-    """Draw each tile's partial and their merge, beside what averaging the tiles' own answers would give."""
+def pieces(
+    row: Tensor,
+    width: int,
+    whole: Callable[[Tensor], Any],
+    summarise: Callable[[Tensor], Mapping[str, Any]],
+    merge: Callable[[Sequence[Any]], Any],
+) -> Figure:
+    """Draw each tile's partial and their merge, beside what averaging the tiles' own answers would give.
+
+    `whole` computes a statistic of a row in one go. `summarise` gives a tile's partial, as named numbers.
+    """
     if row.ndim != 1 or not 0 < len(row) <= _LONGEST_ROW:
         raise ValueError(f"row has shape {list(row.shape)}, but the picture has room for 1 to {_LONGEST_ROW} numbers.")
-    whole, summarise, merge = Reduction(*functions)
     tiles = row.split(width)
     partials = [summarise(tile) for tile in tiles]
     depth = 0.16 + 0.22 * len(partials[0])

@@ -136,7 +136,6 @@ def matrix(
     title: str = "",
     colour: str = style.BLUE,
     tile: tuple[int, int] | None = None,
-    digits: int = 3,
     size: float = 11,
 ) -> Grid:
     """Draw a matrix whose top left is (x, y), with heavier lines between its tiles.
@@ -159,7 +158,7 @@ def matrix(
     _rule(axes, grid, (1, 1), style.tint(colour, 0.35), 0.7)
     _rule(axes, grid, tile or (rows, columns), colour, 1.6)
     for (row, column), entry in np.ndenumerate(entries):
-        if text := entry if isinstance(entry, str) else number(entry, digits):
+        if text := entry if isinstance(entry, str) else number(entry):
             label(axes, grid.cells(row, column).centre, text, size=size)
     label(axes, (grid.top[0], y - 0.07), title, va="bottom")
     return grid

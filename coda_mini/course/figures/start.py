@@ -71,8 +71,7 @@ def bytes_at(tokens: int) -> Figure:
     figure, axes = style.subplots(9, 2.5)
     (weights, eager), (_, fused) = span_bytes(EAGER, tokens), span_bytes(FUSED, tokens)
     axes.barh(["eager", "fused"], weights, 0.6, color=style.BLUE, label="weights")
-    fill = {"facecolor": style.tint(style.ORANGE, 0.55), "edgecolor": style.ORANGE, "hatch": "///"}
-    bars = axes.barh(["eager", "fused"], [eager, fused], 0.6, left=weights, label="activations", **fill)
+    bars = axes.barh(["eager", "fused"], [eager, fused], 0.6, left=weights, label="activations", **style.HATCHED)
     axes.bar_label(bars, [style.format_bytes(weights + moved) for moved in (eager, fused)], padding=5)
     title = (
         f"{tokens:,} token{'s' * (tokens > 1)}: fusion removes {(eager - fused) / (weights + eager):.0%} of the bytes"

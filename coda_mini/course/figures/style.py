@@ -132,6 +132,10 @@ def tint(colour: str, strength: float = 0.25) -> str:
     return to_hex((red, green, blue))
 
 
+# A bar for the time or the bytes that fusion removes.
+HATCHED: dict[str, Any] = {"facecolor": tint(ORANGE, 0.55), "edgecolor": ORANGE, "hatch": "///"}
+
+
 def format_bytes(count: float) -> str:
     """Give three figures and a unit, in powers of 1000 as bandwidths are: 67108864 is "67.1 MB"."""
     for unit in ("B", "kB", "MB", "GB"):

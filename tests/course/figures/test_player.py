@@ -9,7 +9,6 @@ import coda_mini as coda
 from coda_mini.course.figures import player
 from coda_mini.course.figures.player import CLASH, EARLIER, READ, UNTOUCHED, WRITTEN, frames, play, states
 from coda_mini.kernels.epilogues import add_residual
-from coda_mini.kernels.launches import watch
 
 
 @triton.jit
@@ -53,10 +52,11 @@ def test_two_programs_that_write_one_element_clash():
 
 
 def test_the_sliders_step_through_launches_programs_and_accesses():
-    with watch() as launches:
+    def run():
         copy(torch.randn(6, 8))
         overlap[(2,)](torch.empty(8), STEP=4)
-    explorer = play(launches, start=0)
+
+    explorer = play(run, start=0)
     assert explorer.picture.alt == "copy_tiles: program (0, 0) of 2 × 2 read 64 B and wrote 64 B"
     explorer.controls["shown"].value = 1
     assert explorer.picture.alt.endswith("The latest was a load from x")
@@ -66,11 +66,14 @@ def test_the_sliders_step_through_launches_programs_and_accesses():
 
 def test_a_library_gemm_is_shown_in_the_epilogues_own_names():
     a, w, config = torch.randn(40, 32), torch.randn(48, 32), coda.Config(tile_m=32, tile_n=32, tile_k=32)
-    with watch() as launches:
+
+    def run():
         coda.gemm(a, w, add_residual, residual=torch.randn(40, 48), gamma=torch.randn(48), config=config)
-    titles = [player._title(launches[0], name) for name in launches[0].tensors]
+
+    launch = frames(run)[0].launch
+    titles = [player._title(launch, name) for name in launch.tensors]
     assert titles == ["a", "w", "residual", "gamma", "output 0", "output 1", "RowSum partials"]
-    assert play(launches[0]).picture.alt.startswith("add_residual: program")
+    assert play(run).picture.alt.startswith("add_residual: program")
 
 
 def test_what_cannot_be_played_is_refused_with_the_reason():
