@@ -212,7 +212,7 @@ def search(
     max_tokens: Annotated[int | None, typer.Option(min=1, help="For each of the model's replies.")] = None,
     timeout: Annotated[int, typer.Option(min=1, help="Seconds for each call of a candidate.")] = Limits.seconds,
     memory: Annotated[int, typer.Option(min=500, max=10**7, help="MB for each candidate.")] = Limits.memory // MB,
-    sandbox: Annotated[bool, typer.Option(help="Run candidates under bubblewrap, where it works.")] = True,
+    sandbox: Annotated[bool, typer.Option(help="Run a model's code under bubblewrap, where it works.")] = True,
 ) -> None:
     """Search for a task's fastest kernel, by moves on its declared chain or with a language model."""
     if (endpoint, model, max_tokens) != (None, None, None) and not (endpoint and model):
