@@ -13,7 +13,7 @@ from coda_mini.judge.search.proposals import ProposerError
 REDUCTIONS = {"row_sum": "RowSum", "row_logsumexp": "RowLogSumExp"}
 HALVES = ("even", "odd")
 WORDS = {"coda", "torch", "len", "column", *REDUCTIONS, *HALVES}
-RESERVED = {"acc", "candidate", *WORDS}
+RESERVED = {"acc", "candidate", "config", "out", *WORDS}
 LONGEST = 40  # each line is a move or two, and each move is a verification
 
 

@@ -43,7 +43,9 @@ def search(
     if proposer is not None and not callable(proposer):
         raise SearchError(f"A proposer is a function of (task, beam, last_round), not {proposer!r}.")
     found = find(task)
-    proposer = proposer or moves.proposer(_chain_of(found))
+    # Moves only rearrange the task's own code, which has run here already. Outside a sandbox, Triton's cache works.
+    foreign = proposer is not None
+    proposer, sandbox = proposer or _moves_on(found), sandbox and foreign
     setup = {"proposer": console.name_of(proposer), "budget": budget, "beam": BEAM, "versions": _versions()}
     result = Search(found.name, _new_folder(Path(out), found.name), setup)
     log.start(result)
@@ -57,7 +59,7 @@ def search(
         )
 
     say(f"Searching {found.name}, with a budget of {budget} proposals. The log is {result.folder / log.LOG}")
-    if reason := why_unavailable() if sandbox else "it was turned off":
+    if foreign and (reason := why_unavailable() if sandbox else "it was turned off"):
         say(f"No sandbox: {reason}. Candidates run as you, with your files and the network in reach.")
     try:
         beam = _explore(result, found, proposer, budget, verify, say)
@@ -143,11 +145,11 @@ def _choose(result: Search, beam: list[Attempt], verify: Verify, say: Say) -> No
             return
 
 
-def _chain_of(task: Task) -> chain.Chain:
+def _moves_on(task: Task) -> Proposer:
     try:
         names = vars(load(task.source, "searched_task"))
         if "CHAIN" in names:
-            return chain.read(names)
+            return moves.proposer(chain.read(names))
     except ProposerError as error:
         raise SearchError(f"{task.path}: {error}") from None
     except (Exception, SystemExit) as error:

@@ -20,6 +20,10 @@ class Trial(NamedTuple):
 
 def proposer(chain: Chain) -> Proposer:
     """It remembers what it has learned, so each search needs a new one."""
+    if not source_of(chain, Plan()):
+        raise ProposerError(
+            "A line of the CHAIN cannot be written as an epilogue: it mixes a value with its `even` or `odd` half."
+        )
     plans: dict[str, Plan] = {}  # by source, for all that was proposed
     costs: dict[str, float] = {}  # by source; infinite if rejected
     trials: list[Trial] = []
