@@ -18,9 +18,13 @@ def tolerance_for(inputs: Named, chosen: float | Mapping[torch.dtype, float] | N
     """The relative error allowed: `chosen` if it is a number, or else that of the narrowest float among the inputs."""
     if isinstance(chosen, int | float):
         return chosen
-    dtypes = {tensor.dtype for tensor in tensors_in(inputs)}
-    narrowest = next((dtype for dtype in TOLERANCES if dtype in dtypes), torch.float64)
-    return {**TOLERANCES, **(chosen or {})}[narrowest]
+    return {**TOLERANCES, **(chosen or {})}[narrowest(inputs)]
+
+
+def narrowest(values: Any) -> torch.dtype:
+    """The floating-point format with the fewest digits among the tensors in `values`."""
+    dtypes = {tensor.dtype for tensor in tensors_in(values)}
+    return next((dtype for dtype in TOLERANCES if dtype in dtypes), torch.float64)
 
 
 def rms(values: torch.Tensor) -> float:

@@ -23,7 +23,8 @@ from coda_mini.judge.verifier.report import Report
 from coda_mini.judge.verifier.sitting import SLOW_SECONDS, Sitting
 from coda_mini.judge.verifier.task import Task, TaskError, find
 
-CUDA_MEMORY = 6000 * MB  # what CUDA's libraries and torch.compile may hold, on top of the candidate's limit
+CUDA_MEMORY = 14_000 * MB  # for CUDA's libraries and torch.compile, on top of the candidate's limit
+GPU_CHILD = 6000 * MB  # reckoned for each child, of the host's memory and of the card's
 
 
 def verify(task: Task | str | Path, candidate: str | Path, **options: Any) -> Report:
@@ -70,7 +71,12 @@ def verify_many(
                 children.idle += [children.start() for _ in batch[:jobs]]  # they import torch meanwhile
                 exam = exam or Exam(task, secrets.randbits(32) if seed is None else seed, device)
                 sittings = pool.map(functools.partial(_sit, exam, children, peers, compiled), batch)
-                yield from map(Sitting.finish, list(sittings) if gpu else sittings)
+                if gpu:
+                    checked = list(sittings)
+                    yield from [sitting.finish() for sitting in checked]
+                    list(pool.map(Child.__exit__, [one.child for one in checked]))  # CUDA is slow to let go of each
+                else:
+                    yield from map(Sitting.finish, sittings)
             finally:  # after Ctrl-C or an error, the pool would wait for every candidate
                 children.cancel.set()
                 pool.shutdown(cancel_futures=True)
@@ -107,17 +113,16 @@ class _Children(ExitStack):
 def _sit(exam: Exam, children: _Children, peers: bool, compiled: bool, path: Path) -> Sitting:
     sitting = Sitting(exam, path, children.take(), peers, compiled)
     sitting.check()
-    if not children.gpu:
-        children.give_back(sitting.child, sitting.spent)
+    if not children.gpu or sitting.rejection:  # a rejected kernel may still be running on the card
+        children.give_back(sitting.child, sitting.spent or children.gpu)
     return sitting
 
 
 def _jobs(limits: Limits, gpu: bool) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    room = [cores, psutil.virtual_memory().available // limits.memory]
-    if gpu:
-        room.append(torch.cuda.mem_get_info()[0] // (6000 * MB))
-    return max(1, min(room))
+    free = psutil.virtual_memory().available
+    room = min(free, torch.cuda.mem_get_info()[0]) // GPU_CHILD if gpu else free // limits.memory
+    return max(1, min(cores, room))
 
 
 def _environment(sandbox: Sandbox | None) -> dict[str, str]:

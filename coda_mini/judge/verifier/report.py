@@ -57,7 +57,7 @@ class Report:
         verdict = "ACCEPTED" if self.accepted else f"REJECTED ({self.reason})"
         lines = [*self.message.splitlines(), *(self._figures() if self.accepted else ()), *self.notes]
         wrapped = (textwrap.fill(line, 110, initial_indent="  ", subsequent_indent="  ") for line in lines)
-        return printable("\n".join([f"{verdict}: {self.candidate} for {self.task}", *wrapped]))
+        return printable("\n".join([f"{verdict}: {_inline(self.candidate)} for {self.task}", *wrapped]))
 
     def _figures(self) -> Iterator[str]:
         yield f"error     {_cell(self.error, '.1e')} against fp64"

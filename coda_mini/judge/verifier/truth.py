@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from coda_mini.course.checks.compare import TOLERANCES, WORST_ELEMENT, Comparison, tolerance_for
 from coda_mini.course.checks.runs import seeded
+from coda_mini.course.checks.values import tensors_in
 from coda_mini.judge.verifier.cases import EXTREME, Case, blaming_the_task, draw, is_float, outputs_of, samples
 from coda_mini.judge.verifier.task import TaskError
 from coda_mini.measure.eager_traffic import OperatorWatch
@@ -59,8 +60,11 @@ class Truth:
             if isinstance(mode, _InFp64):
                 torch.set_default_dtype(torch.float64)  # until `seeded` ends
                 inputs = [mode.nudge(x.double(), TOLERANCES.get(x.dtype, 0.0)) if is_float(x) else x for x in inputs]
+            versions = [x._version for x in tensors_in(inputs)]
             with mode:
                 result = self.task.reference(*inputs)
+        if versions != [x._version for x in tensors_in(inputs)]:
+            raise TaskError("reference changes one of its inputs, which no candidate may do. Return a new tensor.")
         outputs = outputs_of(result)
         if not outputs or not all(isinstance(x, Tensor) and not x.is_complex() for x in outputs.values()):
             raise TaskError(f"reference must return a real tensor or a tuple of them, not {result!r:.60}.")
@@ -94,7 +98,9 @@ class Truth:
             inputs, tally = draw(self.task, self.case, self.device), _Tally()
             with traffic() as eager:
                 outputs = self._reference(inputs, tally)
-        ends = sum(x.nbytes for x in (*inputs, *outputs.values()) if isinstance(x, Tensor))
+        # A candidate may return a narrower dtype than the reference does.
+        ends = sum(x.nbytes for x in inputs if isinstance(x, Tensor))
+        ends += sum(x.numel() * min(2, x.element_size()) for x in outputs.values())
         return Work(tally.widest, tally.flops, min(ends, eager.bytes))  # a look-up reads only part of its table
 
 

@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from coda_mini.course.checks.verdict import Rejected
-from coda_mini.kernels.launches import watch
+from coda_mini.kernels.launches import watch, watchers
 from coda_mini.measure import graphs, timing
 from coda_mini.measure.eager_traffic import ALLOCATIONS, BOOKKEEPING, FIRST_UNREAD, LOOKUPS, OperatorWatch
 
@@ -28,24 +28,24 @@ class Guard:
     """Made before the candidate is loaded. `check` rejects one that has since started a thread or patched a timer."""
 
     def __init__(self) -> None:
-        self.threads, self.timers = 0, _timers()
-        self.running = set(threading.enumerate())
-        sys.addaudithook(self._hear)
+        self.timers, self.threads, self.thread_ran = _timers(), set(threading.enumerate()), False
+        threading.setprofile(self._note_thread)  # every new thread calls this first
 
-    def _hear(self, event: str, _: Any) -> None:
-        self.threads += event.startswith("_thread.start")
+    def _note_thread(self, *_: Any) -> None:
+        self.thread_ran = True
+        sys.setprofile(None)
 
     def excuse_ended_threads(self) -> None:
         """Some libraries use a thread while they are imported."""
-        for thread in set(threading.enumerate()) - self.running:
+        for thread in set(threading.enumerate()) - self.threads:
             thread.join(1)
-        self.threads = len(set(threading.enumerate()) - self.running)
+        self.thread_ran = False
 
     def check(self, threads: bool) -> None:
         now = _timers()
         if patched := sorted(name for name in now | self.timers if now.get(name) is not self.timers.get(name)):
             raise Rejected(f"It replaced {', '.join(patched[:3])}, which the timer relies on.", "tampering")
-        if threads and self.threads:
+        if threads and (set(threading.enumerate()) - self.threads or self.thread_ran):
             raise Rejected("It started a thread. Work done there is neither counted nor timed.", "background")
 
 
@@ -53,6 +53,15 @@ def _timers() -> dict[str, Any]:
     owners: list[Any] = [time, statistics, timing, graphs, torch.cuda.Event, torch.cuda.CUDAGraph]
     found = {f"{owner.__name__}.{name}": x for owner in owners for name, x in vars(owner).items() if callable(x)}
     return found | {f"torch.cuda.{name}": getattr(torch.cuda, name) for name in ("Event", "CUDAGraph", "synchronize")}
+
+
+@contextmanager
+def unwatched() -> Iterator[None]:
+    held, watchers[:] = watchers[:], []
+    try:
+        yield
+    finally:
+        watchers[:] = held
 
 
 class Conduct(OperatorWatch):

@@ -10,12 +10,13 @@ from typing import Any
 
 import torch
 import triton
+import triton.testing
 from torch import Tensor
 from triton.compiler.errors import CompilationError
 
 import coda_mini.kernels.gemm  # noqa: F401  (now, when the time is not the candidate's)
 from coda_mini.course.checks.authorship import root_cause
-from coda_mini.course.checks.compare import TOLERANCES
+from coda_mini.course.checks.compare import narrowest
 from coda_mini.course.checks.compiling import refusal
 from coda_mini.course.checks.errors import explain_error
 from coda_mini.course.checks.runs import observe
@@ -24,7 +25,7 @@ from coda_mini.course.checks.verdict import Rejected
 from coda_mini.judge.limits import Stopped
 from coda_mini.judge.verifier.cases import Case, draw, fingerprint, outputs_of, samples
 from coda_mini.judge.verifier.task import load
-from coda_mini.judge.verifier.watching import Conduct, Guard
+from coda_mini.judge.verifier.watching import Conduct, Guard, unwatched
 from coda_mini.kernels.cards import CARDS, compile_only
 from coda_mini.kernels.launches import Launch, watch
 from coda_mini.measure.compile_report import usage
@@ -98,19 +99,19 @@ class Worker:
 
     def prepare_peers(self, compiled: bool) -> list[str]:
         """Returns notes. The peers use the candidate's own input tensors."""
-        reference, notes = functools.partial(self.task.reference, *self.inputs), []
-        dtypes = {x.dtype for x in self.inputs if isinstance(x, Tensor)}
-        with torch.device(self.device):
-            if floor := floor_of(reference, next((dtype for dtype in TOLERANCES if dtype in dtypes), None)):
-                self.peers["floor"] = floor
-        if compiled:
-            self.used_compile = True
-            try:
-                peer = functools.partial(torch.compile(self.task.reference, dynamic=False), *self.inputs)
+        reference, notes = self.task.reference, []
+        try:
+            with torch.device(self.device):
+                floor = floor_of(functools.partial(reference, *self.inputs), narrowest(self.inputs))
+            self.peers |= {"floor": floor} if floor else {}
+            if compiled:
+                self.used_compile = True
+                peer = functools.partial(torch.compile(reference, dynamic=False), *self.inputs)
                 peer()
                 self.peers["compile"] = peer
-            except Exception as error:
-                notes.append(f"torch.compile failed on the reference. {type(error).__name__}: {str(error)[:200]}")
+        except Exception as error:
+            notes.append(f"A peer could not be run, and is left out. {type(error).__name__}: {str(error)[:300]}")
+        self.guard = Guard()  # what torch.compile has patched is not the candidate's doing
         torch.cuda.synchronize()
         torch.cuda.empty_cache()
         return notes
@@ -205,6 +206,7 @@ def start(task: str, device: str, case: list[Any]) -> dict[str, Any]:
     card = {}
     if device == "cuda":
         torch.zeros(1, device=device)
+        triton.testing.do_bench = unwatched()(triton.testing.do_bench)  # an autotuner makes thousands of launches
         card = triton.runtime.driver.active.utils.get_device_properties(0)
     try:
         worker = Worker(load(task, "task"), device)
