@@ -35,9 +35,10 @@ class Launch:
 
     @property
     def tensors(self) -> dict[str, Any]:
-        repeats = "staged" if self.epilogue else ()  # the Hopper mainloop is given some tensors a second time, for TMA
-        named = (item for item in self.arguments.items() if not item[0].startswith(repeats))
-        return dict(found for name, value in named for found in find_tensors(name, value))
+        found = dict(item for name, value in self.arguments.items() for item in find_tensors(name, value))
+        if self.epilogue:  # the Hopper mainloop is given some tensors a second time, for TMA
+            return {name: x for name, x in found.items() if not name.startswith("staged")}
+        return found
 
     @property
     def epilogue(self) -> Any:

@@ -44,6 +44,7 @@ def tile_origin(tile: int, M: int, N: int, TILE_M: tl.constexpr, TILE_N: tl.cons
 
 @triton.jit
 def halves(x: tl.tensor, PIECES: tl.constexpr) -> tl.tuple:
+    """`x` as PIECES strips, from left to right. A tile cannot be indexed, only split in two."""
     if PIECES == 1:
         return (x,)
     else:
@@ -81,6 +82,12 @@ def doubled(at: At) -> At:
 
 
 @triton.jit
+def coalesced(at: At, pointer: tl.tensor) -> At:
+    """The same place, spread over the threads as suits the memory behind `pointer`."""
+    return At(at.row, at.col, at.M, at.N, coalesce(at.like, pointer))
+
+
+@triton.jit
 def rows(at: At) -> tl.tensor:
     return at.row + iota(at.like, 0)
 
@@ -93,7 +100,7 @@ def cols(at: At) -> tl.tensor:
 @triton.jit
 def addresses(tensor: tl.tuple, at: At) -> tl.tuple:
     pointer, row_stride, col_stride = tensor
-    at = At(at.row, at.col, at.M, at.N, coalesce(at.like, pointer))
+    at = coalesced(at, pointer)
     i, j = rows(at)[:, None], cols(at)[None, :]
     # In 64 bits: the logits of a large vocabulary have more than 2³¹ elements.
     return pointer + i.to(tl.int64) * row_stride + j.to(tl.int64) * col_stride, (i < at.M) & (j < at.N)
@@ -126,9 +133,15 @@ def read_tile(tensor: tl.tuple, at: At) -> tl.tensor:
 
 
 @triton.jit
-def read_tile_pair(tensor: tl.tuple, at: At) -> tl.tuple:
-    first, second = split_pairs(read_tile(tensor, doubled(at)))
+def as_pair(x: tl.tensor, at: At) -> tl.tuple:
+    """The even and the odd columns of `x`, each ready to meet the values at `at`."""
+    first, second = split_pairs(x)
     return relayout(first, at.like), relayout(second, at.like)
+
+
+@triton.jit
+def read_tile_pair(tensor: tl.tuple, at: At) -> tl.tuple:
+    return as_pair(read_tile(tensor, doubled(at)), at)
 
 
 @triton.jit
@@ -162,13 +175,12 @@ def read_col_index(at: At) -> tl.tensor:
 def read_table(lookup: tl.tuple, at: At) -> tl.tuple:
     table, length, width, positions = lookup[0], lookup[1], lookup[2], lookup[3:]
     wide = doubled(at)
-    fetch = At(wide.row, wide.col, wide.M, wide.N, coalesce(wide.like, table))
+    fetch = coalesced(wide, table)
     position = read_row(positions, fetch).to(tl.int64)
     known = (rows(fetch) < at.M)[:, None] & (position >= 0) & (position < length)
     # A position outside the table reads NaN, never a plausible angle.
     entries = tl.load(table + position * width + (cols(fetch) % width)[None, :], known, float("nan"))
-    first, second = split_pairs(relayout(entries, wide.like).to(tl.float32))
-    return relayout(first, at.like), relayout(second, at.like)
+    return as_pair(relayout(entries, wide.like).to(tl.float32), at)
 
 
 # Writing
