@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 VALUE = r"%[\w.$-]+(?:#\d+)?"
 STATEMENT = re.compile(r'(?:(%[^=]*?) = )?"?([\w.]+)"?(.*)')
-LOADS = ("tt.load", "tt.descriptor_load", "tt.descriptor_gather")
-STORES = ("tt.store", "tt.descriptor_store", "tt.descriptor_scatter")
+LOADS = ("tt.load", "tt.descriptor_load", "tt.descriptor_gather", "tt.atomic_load", "tt.atomic_poll")
+STORES = ("tt.store", "tt.descriptor_store", "tt.descriptor_scatter", "tt.atomic_store")
 UPDATES = ("tt.atomic_rmw", "tt.atomic_cas", "tt.descriptor_reduce")
 
 

@@ -73,18 +73,39 @@ def branching(x, left, right, n):
 
 
 @triton.jit
+def descriptors(x, out, n):
+    source, target = tl.make_tensor_descriptor(x, [n], [1], [16]), tl.make_tensor_descriptor(out, [n], [1], [16])
+    for i in range(n):
+        target.store([i * 16], source.load([i * 16]))
+
+
+@triton.jit
 def blocks(x, out, n):
     source = tl.make_block_ptr(x, (n,), (1,), (0,), (16,), (0,))
-    target = tl.make_tensor_descriptor(out, [n], [1], [16])
     for i in range(n):
-        target.store([i * 16], tl.load(source, boundary_check=(0,)))
+        tl.store(out + i, tl.sum(tl.load(source, boundary_check=(0,))))
         source = tl.advance(source, (16,))
+
+
+@triton.jit
+def atomics(x, out, n):
+    tl.atomic_store(out, tl.atomic_load(x))
+
+
+BEFORE_3_9 = tuple(map(int, triton.__version__.split(".")[:2])) < (3, 9)
 
 
 @pytest.mark.filterwarnings("ignore:.*make_block_ptr")
 @pytest.mark.parametrize(
     ("kernel", "uses"),
-    [(swapping, ["rw", "rw"]), (scatter, ["r", "r", "w"]), (branching, ["r", "w", "w"]), (blocks, ["r", "w"])],
+    [
+        (swapping, ["rw", "rw"]),
+        (scatter, ["r", "r", "w"]),
+        (branching, ["r", "w", "w"]),
+        (descriptors, ["r", "w"]),
+        pytest.param(blocks, ["r", "w"], marks=pytest.mark.skipif(not BEFORE_3_9, reason="3.9 has no block pointers")),
+        pytest.param(atomics, ["r", "w"], marks=pytest.mark.skipif(BEFORE_3_9, reason="these atomics came in 3.9")),
+    ],
 )
 def test_addresses_are_followed_back_to_their_arguments(kernel, uses):
     with compile_only(CARDS["sm_90"]), watch() as launches:
