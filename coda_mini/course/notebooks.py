@@ -73,7 +73,8 @@ def parse(content: bytes, name: str) -> Notebook:
     _ensure_metadata(notebook)
     for number, cell in enumerate(notebook["cells"], start=1):
         lines = cell.get("source", "") if isinstance(cell, dict) and "cell_type" in cell else None
-        if not isinstance(lines, str | list) or not all(isinstance(line, str) for line in lines):
+        lines = [lines] if isinstance(lines, str) else lines
+        if not isinstance(lines, list) or not all(isinstance(line, str) for line in lines):
             raise NotebookError(f"{name}: cell {number} has no type or no text. Save it again from Jupyter.")
         cell["source"] = re.sub(r"\r\n?", "\n", "".join(lines))
         _ensure_metadata(cell)

@@ -20,7 +20,7 @@ def reset_exercise(exercise_id: str, folder: Path) -> tuple[Path, Path | None]:
             f"{folder} holds no exercises/. Run this inside your copy of the course, or name that with --course."
         )
     path = folder / "exercises" / name
-    with sole_use_of(folder, "backups"):
+    with sole_use_of(folder, "exercises", "backups"):
         if not path.exists():
             notebooks.write(path, fresh)
             return path, None

@@ -6,6 +6,7 @@ A hang or a crash costs the kernel. A new one then runs the notebook again witho
 import dataclasses
 import re
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from coda_mini.judge.statements import Statement, needed_for
 # No GPU, so that every machine gives the same grades. No index, so that no route to pip installs anything.
 _ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": "", "PIP_NO_INDEX": "1", "HF_HUB_OFFLINE": "1", "MPLBACKEND": "agg"}
 _START_SECONDS = 120
+_UNTIMED = 0.25  # the runner may not time a request that ends within this many seconds, and a notebook may have many
 # In units of the time limit: when code that no answer uses stops being run, and what each exercise adds to the total.
 _SPARE, _PER_EXERCISE = 3, 3
 # Errors that are a limit's doing, or that end a program.
@@ -171,12 +173,13 @@ class Marker:
             for answer in self._open():
                 answer.record(answer.outcome or Outcome(stopped.status, str(stopped), stopped.cause), final=True)
             raise stopped
+        started = time.monotonic()
         try:
             reply = child.call(function, **arguments)
         except Stopped:
             self.spent += 1
             raise
-        self.spent += child.seconds / seconds
+        self.spent += max(child.seconds, min(time.monotonic() - started, _UNTIMED)) / seconds
         return reply
 
     def _judge(self, child: Child, answer: _Answer, cell: int | None) -> None:

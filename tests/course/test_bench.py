@@ -1,18 +1,24 @@
 import json
+import signal
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import asdict
 
+import psutil
 import pytest
 import torch
 from PIL import Image
 
 from coda_mini.course import bench as bench_module
+from coda_mini.course import notebooks
 from coda_mini.course.bench import bench
 from coda_mini.measure import contest, records, suites
 from coda_mini.measure.records import BenchError
 from tests.measure.simulated_gpu import SimulatedGpu, made_up_record
+from tests.mishaps import full_disk
+from tests.sample_course import cell, notebook
 
 
 @pytest.fixture(autouse=True)
@@ -89,19 +95,50 @@ def test_a_run_of_one_case_leaves_the_record_alone(toy_suite, capsys):
     assert capsys.readouterr().out.count("Timed now") == 1 and records.load() == before
 
 
+def test_timings_that_a_full_disk_cannot_take_are_still_shown(toy_suite, capsys):
+    before = records.load()
+    with full_disk(after=1), pytest.raises(BenchError, match="No space left"):
+        bench(record=True)
+    assert capsys.readouterr().out.count("Timed now") == 1 and records.load() == before
+
+
+RECORDING = (
+    "import os, pathlib\nfrom coda_mini.measure import records\n"
+    f"record = records.Record(**{asdict(made_up_record(case='from-a-lesson'))!r})\n"
+    "records.merge([record], pathlib.Path(os.environ[records.RECORD_VARIABLE]))"
+)
+
+
 def test_suite_lessons_collects_what_the_notebooks_record(toy_suite, tmp_path, monkeypatch, capfd):
-    source = (
-        "import os, pathlib\nfrom coda_mini.measure import records\n"
-        f"record = records.Record(**{asdict(made_up_record(case='from-a-lesson'))!r})\n"
-        "records.merge([record], pathlib.Path(os.environ[records.RECORD_VARIABLE]))"
-    )
-    cell = {"cell_type": "code", "id": "a", "metadata": {}, "source": source, "outputs": [], "execution_count": None}
-    (tmp_path / "lessons").mkdir()
-    notebook = {"nbformat": 4, "nbformat_minor": 5, "metadata": {}, "cells": [cell]}
-    (tmp_path / "lessons" / "01_toy.ipynb").write_text(json.dumps(notebook))
+    notebooks.write(tmp_path / "lessons" / "01_toy.ipynb", notebook(cell(RECORDING)))
     monkeypatch.setattr(bench_module, "SOURCE", tmp_path)
     bench(suites=["lessons"], as_json=True)
     assert [entry["case"] for entry in json.loads(capfd.readouterr().out)] == ["from-a-lesson"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="benchmarks run on Linux")
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
+def test_a_signal_keeps_the_lessons_done_and_ends_the_one_under_way(tmp_path, number):
+    notebooks.write(tmp_path / "lessons" / "01_toy.ipynb", notebook(cell(RECORDING)))
+    notebooks.write(
+        tmp_path / "lessons" / "02_toy.ipynb", notebook(cell("open('here', 'w')\nimport time; time.sleep(200)"))
+    )
+    script = (
+        "import pathlib, torch; from coda_mini import cli; from coda_mini.course import bench\n"
+        "torch.cuda.is_available, bench.SOURCE = lambda: True, pathlib.Path.cwd()\n"
+        "cli.app(['bench', '--suite', 'lessons', '--record-to', 'timings.json'])"
+    )
+    process, deadline = psutil.Popen([sys.executable, "-c", script], cwd=tmp_path), time.monotonic() + 300
+    while not (tmp_path / "lessons" / "here").exists():
+        assert process.poll() is None and time.monotonic() < deadline
+        time.sleep(0.1)
+    family = process.children(recursive=True)
+    process.send_signal(number)
+    process.wait(60)
+    _, left = psutil.wait_procs(family, timeout=15)
+    assert len(family) >= 2 and all(one.status() == psutil.STATUS_ZOMBIE for one in left)
+    assert [record.case for record in records.load(tmp_path / "timings.json")] == ["from-a-lesson"]
 
 
 def test_printing_the_record_needs_no_torch():

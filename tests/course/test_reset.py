@@ -1,7 +1,11 @@
+import json
+import random
+
 import pytest
 
 from coda_mini.course import notebooks, workspace
 from coda_mini.course.reset import reset_exercise
+from tests.mishaps import scramble
 from tests.sample_course import NAME, cell, edit, write_course
 
 STUB, CHECK = "def double(x):\n    ...  # YOUR CODE HERE", 'coda.check("doubling", double)'
@@ -63,3 +67,25 @@ def test_a_damaged_notebook_is_left_alone_and_a_missing_one_made_again(path):
     path.unlink()
     assert reset_exercise("doubling", path.parent.parent) == (path, None)
     assert notebooks.read(path)["cells"][1]["source"] == STUB
+
+
+def test_a_restored_cell_has_an_id_of_its_own(path):
+    worked = notebooks.read(path)
+    worked["cells"][0]["id"] = worked["cells"].pop(2)["id"]
+    notebooks.write(path, worked)
+    reset_exercise("doubling", path.parent.parent)
+    assert len({each["id"] for each in notebooks.read(path)["cells"]}) == 5
+
+
+def test_random_damage_gives_the_stub_or_a_message_and_loses_nothing(path):
+    worked, rng, outcomes = json.loads(path.read_bytes()), random.Random(0), set()
+    for _ in range(150):
+        path.write_text(before := json.dumps(scramble(worked, rng)))
+        try:
+            _, kept = reset_exercise("doubling", path.parent.parent)
+            assert STUB in [each["source"] for each in notebooks.read(path)["cells"]]
+        except notebooks.NotebookError:
+            kept = path
+        assert kept.read_text() == before
+        outcomes.add(kept == path)
+    assert outcomes == {True, False}

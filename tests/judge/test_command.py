@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -10,6 +11,8 @@ import time
 import psutil
 import pytest
 
+from coda_mini.course.checks import evaluate
+from coda_mini.course.checks.discovery import find_exercise
 from coda_mini.judge import command, marking
 from coda_mini.judge.limits import MB, Limits
 from coda_mini.judge.results import GradingError, Outcome
@@ -55,8 +58,34 @@ def test_only_what_could_change_a_grade_is_run_again(submissions, tmp_path, mark
     assert runs() == 1
     for entry, content in zip(sorted(submissions.glob("results/.cache/*")), ["{", "[]", '{"format": 2}'], strict=True):
         entry.write_text(content)
+    assert runs() == 2
+    for entry in submissions.glob("results/.cache/*"):
+        entry.write_text(entry.read_text().replace('"message": ""', '"message": null'))
     assert (runs(), runs(fresh=True), runs(seed="1"), runs(limits=Limits(seconds=5))) == (2, 2, 2, 2)
     assert (submissions / "results/grades.csv").read_text() == expected_csv(dict.fromkeys(["ana", "bob", "cy"], PASSED))
+
+
+def test_a_mended_check_is_not_answered_from_the_cache(tmp_path, marked):
+    checks = """
+from coda_mini.course.checks import Value, exercise
+@exercise("size", lesson="week", points=1, form=Value())
+def size(): return {}
+"""
+    hand_in(tmp_path, {"in/ana/x.ipynb": notebook(cell("size = 2"))})
+    for key, runs in ((1, 1), (1, 1), (2, 2)):
+        (tmp_path / "checks.py").write_text(checks.format(key))
+        command.run([tmp_path / "in"], out=tmp_path / "out", exercises=tmp_path / "checks.py", sandbox=False)
+        assert len(marked) == runs
+
+
+def test_the_checks_draw_on_the_seed(tmp_path):
+    answer = dequantise("raise ValueError(f'drew {acc.sum()}')")
+    hand_in(tmp_path / "in", {f"ana/{FILE}": notebook(cell(answer))})
+    command.run([tmp_path / "in"], out=tmp_path / "out", seed="autumn")
+    names = {}
+    exec(answer, names)
+    drawn = re.search(r"drew \S+", evaluate(find_exercise("dequantise-late"), names["dequantise"], "autumn").message)
+    assert drawn[0] in (tmp_path / "out/feedback/ana.html").read_text(encoding="utf-8")
 
 
 def test_every_student_has_a_row_for_every_exercise(tmp_path, marked):
@@ -184,3 +213,11 @@ def test_two_runs_at_once_take_turns_and_do_the_work_once(submissions, tmp_path)
     assert [grader.returncode for grader in graders] == [0, 0]
     assert "Waiting for another run" in said and "Notebooks run: 2." in said and "Notebooks run: 0." in said
     assert len(json.loads((tmp_path / "results/results.json").read_text())["students"]) == 2
+
+
+@pytest.mark.slow
+def test_many_short_statements_use_up_the_notebooks_time(tmp_path):
+    naps = "import time\nnaps = []\n" + "naps.append(time.sleep(0.2))\n" * 200
+    hand_in(tmp_path / "in", {f"ana/{FILE}": notebook(cell(naps + dequantise("return naps")))})
+    command.run([tmp_path / "in"], out=tmp_path / "out", limits=Limits(seconds=1))
+    assert rows(tmp_path / "out/grades.csv")[2][1:3] == ["dequantise-late", "timeout"]

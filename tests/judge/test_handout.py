@@ -1,3 +1,5 @@
+import json
+import random
 import re
 import runpy
 import shlex
@@ -11,6 +13,7 @@ from coda_mini.course import notebooks, workspace
 from coda_mini.judge.handout import build
 from coda_mini.judge.results import GradingError
 from tests.judge.classroom import hand_in, rows
+from tests.mishaps import damage, scramble
 from tests.sample_course import cell, edit, notebook
 
 PAGE = (workspace.SOURCE / "docs" / "own-exercises.md").read_text(encoding="utf-8")
@@ -99,3 +102,21 @@ def test_the_whole_course_has_every_exercise_and_no_solution():
     assert [path.name for path in exercises] == sorted(path.name for path in workspace.SOURCE.glob("solutions/*.ipynb"))
     assert Path("handout", workspace.FIRST_LESSON).is_file() and not Path("handout/solutions").exists()
     assert not any("SOLUTION" in path.read_text(encoding="utf-8") for path in exercises)
+
+
+def test_another_assignments_checks_are_not_replaced():
+    hand_in(Path("handout"), {"checks.py": b"# week 2"})
+    with pytest.raises(GradingError, match="may hold someone's work"):
+        build([SOLUTIONS], Path("handout"), with_checks=True)
+    assert Path("handout/checks.py").read_text() == "# week 2"
+
+
+def test_random_damage_gives_a_handout_or_a_message():
+    whole, rng, built = SOLUTIONS.read_bytes(), random.Random(0), []
+    for turn in range(100):
+        SOLUTIONS.write_bytes(damage(whole, rng) if turn % 2 else json.dumps(scramble(json.loads(whole), rng)).encode())
+        try:
+            built += build([SOLUTIONS], Path(f"handout{turn}"))
+        except (GradingError, notebooks.NotebookError) as error:
+            assert str(SOLUTIONS) in str(error)
+    assert 0 < len(built) < 100 and all(notebooks.read(path)["cells"] for path in built)

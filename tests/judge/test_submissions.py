@@ -105,6 +105,25 @@ def test_a_zip_made_on_a_mac_or_on_windows_keeps_its_names(find, tmp_path):
     assert list(find(hand_in(tmp_path, {"all.zip": content}) / "all.zip").files) == ["Müller"]
 
 
+def test_a_zip_from_dropbox_lists_its_own_root(find, tmp_path):
+    assert list(find(zip_of(tmp_path / "x.zip", {"/": b"", "ana/": b"", f"ana/{FILE}": answered()})).files) == ["ana"]
+
+
+@pytest.mark.parametrize("zip64", [False, True])
+def test_a_zips_files_are_counted_before_they_are_listed(find, tmp_path, monkeypatch, zip64):
+    if zip64:
+        monkeypatch.setattr(zipfile, "ZIP_FILECOUNT_LIMIT", 1)
+    path = zip_of(tmp_path / "x.zip", {f"{name}/{FILE}": answered() for name in "abc"})
+    if zip64:  # as a zip made while it is downloaded has it
+        path.write_bytes(path.read_bytes()[:-14] + b"\xff" * 4 + path.read_bytes()[-10:])
+    monkeypatch.setattr(collecting, "MAX_ENTRIES", 3)
+    assert list(find(path).files) == ["a", "b", "c"]
+    monkeypatch.setattr(collecting, "MAX_ENTRIES", 2)
+    monkeypatch.delattr(zipfile, "ZipFile")
+    with pytest.raises(GradingError, match="or 2 files"):
+        find(path)
+
+
 @pytest.mark.parametrize("name", ["../up.ipynb", "a/../../up.ipynb", "..\\up.ipynb", "/abs.ipynb", "C:\\abs.ipynb"])
 def test_a_zip_that_leads_outside_itself_is_refused(find, tmp_path, name):
     with pytest.raises(GradingError, match="leads outside"):

@@ -45,8 +45,11 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         ('{"format": 1, "rec', "not a file of timings"),
         ("[1, 2]", "not a file of timings"),
         (json.dumps({"format": 1, "records": [{"suite": "x"}]}), "not a file of timings"),
+        (json.dumps({"format": 1, "records": [asdict(made_up_record(ms={"coda": "2"}))]}), "a record's `ms`"),
+        (json.dumps({"format": 1, "records": [asdict(made_up_record(case=None))]}), "a record's `case`"),
         (json.dumps({"format": 2}), "Upgrade"),
     ],
+    ids=range(6),
 )
 def test_another_kind_of_file_is_refused_and_kept(tmp_path, content, message):
     path = tmp_path / "timings.json"
@@ -54,6 +57,13 @@ def test_another_kind_of_file_is_refused_and_kept(tmp_path, content, message):
     with pytest.raises(BenchError, match=message):
         records.merge([made_up_record()], path)
     assert path.read_text() == content
+
+
+def test_merging_keeps_a_field_that_a_later_version_added(tmp_path):
+    path, later = tmp_path / "timings.json", asdict(made_up_record(case="a")) | {"driver": "600"}
+    path.write_text(json.dumps({"format": 1, "records": [later]}))
+    records.merge([made_up_record(case="b")], path)
+    assert json.loads(path.read_text())["records"][0] == later
 
 
 def test_recorded_ceilings_are_the_newest(tmp_path, monkeypatch):

@@ -20,6 +20,14 @@ def test_a_configuration_that_writes_half_the_output_or_cannot_run_is_never_chos
     assert tuning.verified(randn(64, 32), randn(32, 32), epilogues.identity, {}) == [SMALL]
 
 
+@pytest.mark.parametrize(
+    "content", ["{", "[]", '{"format": 2, "config": {}}', '{"format": 1, "config": {"tile_m": 33}}']
+)
+def test_a_damaged_or_later_file_gives_no_configuration(tmp_path, content):
+    (tmp_path / "tuned.json").write_text(content)
+    assert tuning._remembered(tmp_path / "tuned.json", randn(64, 32), randn(32, 32)) is None
+
+
 def test_tuning_needs_a_gpu():
     with pytest.raises(ValueError, match="on a GPU"):
         coda.tune(randn(4, 4), randn(4, 4))
