@@ -16,7 +16,7 @@ from coda_mini.kernels.gemm import gemm
 from coda_mini.nn.autograd import Grads, autocast, needs_grad, refuse_double_backward
 from coda_mini.nn.norm import Kept, Norm, Stream, column_terms, keep, norm_backward, present, row_terms
 
-CHUNK_BYTES = 2**30  # of logits, at most
+CHUNK_BYTES = 2**29  # of logits, at most
 FP16_GAIN = 1024.0  # lifts small probabilities clear of fp16's underflow; divided out in fp32
 
 
