@@ -21,6 +21,7 @@ LONGEST_WAIT = 120
 MAX_BYTES = 20_000_000  # a stream spends some 200 bytes on each token
 _PATH = "/chat/completions"
 _EXAMPLE = "such as http://127.0.0.1:8000/v1"
+_THIS_MACHINE = re.compile(r"localhost|127[\d.]+|0\.0\.0\.0|::1")  # to a proxy, these mean its own machine
 _PIECE = 8  # this many characters of a key give some of it away
 
 
@@ -56,9 +57,9 @@ class Endpoint:
 
         # The usual opener follows redirects, and would take the key along to whichever host they name.
         self._opener = urllib.request.OpenerDirector()
-        self._opener.add_handler(urllib.request.HTTPHandler())
-        self._opener.add_handler(urllib.request.HTTPSHandler())
-        if not re.fullmatch(r"localhost|127[\d.]+|::1", self._url.hostname or ""):
+        for handler in (urllib.request.HTTPHandler, urllib.request.HTTPSHandler, urllib.request.UnknownHandler):
+            self._opener.add_handler(handler())
+        if not _THIS_MACHINE.fullmatch(self._url.hostname or ""):
             self._opener.add_handler(urllib.request.ProxyHandler())
 
     def ask(self, question: str) -> Reply:

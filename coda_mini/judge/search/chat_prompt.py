@@ -14,8 +14,8 @@ RULES = """\
 
 Write a Python file that defines `candidate`, with the arguments and results of the task's `reference`.
 
-- Do the work in `coda.gemm` with epilogues, or in your own Triton kernels. Use PyTorch only for small steps on
-  vectors between them.
+- Do the work in `coda.gemm` with epilogues, or in your own Triton kernels. PyTorch may copy, prepare weights and work
+  on vectors between kernels. It may not multiply matrices, or do arithmetic on a tensor as large as the activations.
 - The file stands alone: import what you use, and copy the constants that you need from the task.
 - It is checked against `reference` in fp64, on fresh inputs, with ragged sizes and extreme values. Leave the inputs
   unchanged, and keep nothing from one call to the next.

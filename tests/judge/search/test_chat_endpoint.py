@@ -1,6 +1,7 @@
 import email.utils
 import json
 import random
+import re
 import socket
 import time
 import traceback
@@ -53,6 +54,16 @@ def test_a_local_server_is_not_reached_through_a_proxy(monkeypatch):
         monkeypatch.setenv("http_proxy", proxy.url)
         monkeypatch.setenv("no_proxy", "")
         assert endpoint(server.url).ask("?").text == "server"
+
+
+def test_any_other_server_is(monkeypatch):
+    monkeypatch.setattr(chat_endpoint, "_THIS_MACHINE", re.compile("none"))
+    monkeypatch.setenv("no_proxy", "")
+    with serving(reply("proxy")) as proxy, serving(reply("server")) as server:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        assert endpoint(server.url).ask("?").text == "proxy"
+        monkeypatch.setenv("http_proxy", proxy.url.replace("http", "socks5"))
+        assert "socks5" in refusal(server.url)
 
 
 def test_the_limit_on_tokens_takes_the_name_that_the_server_wants():
