@@ -6,15 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from filelock import FileLock
-
 from coda_mini.course import notebooks, stubs
+from coda_mini.course.writing import sole_use_of
 from coda_mini.files import write_atomically
 
 PACKAGE = Path(__file__).resolve().parent.parent
 _IN_WHEEL = PACKAGE / "course" / "material"
-# The folder that holds the original lessons/, exercises/, solutions/ and docs/.
+# The folder that holds the originals of these parts.
 SOURCE = _IN_WHEEL if _IN_WHEEL.is_dir() else PACKAGE.parent
+_PARTS = ("lessons", "exercises", "solutions", "docs")
 
 FIRST_LESSON = "lessons/00_start_here.ipynb"
 DEFAULT_FOLDER = "coda-course"
@@ -47,7 +47,7 @@ def originals() -> dict[str, Path]:
     """Each file of a copy, by its name there."""
     files = {
         path.relative_to(SOURCE).as_posix(): path
-        for part in ("lessons", "exercises", "solutions", "docs")
+        for part in _PARTS
         for path in (SOURCE / part).rglob("*")
         if path.is_file() and not any(name.startswith((".", "__")) for name in path.relative_to(SOURCE).parts)
     }
@@ -61,9 +61,8 @@ def update(folder: Path) -> list[str]:
     """Copy what `folder` lacks, and renew what has not been edited. Returns the edited files that are out of date."""
     if folder.resolve() == SOURCE or (folder / "coda_mini" / "__init__.py").exists():
         return []  # a checkout is git's to update
-    folder.mkdir(parents=True, exist_ok=True)
     try:
-        with FileLock(folder / f"{MANIFEST}.lock"):
+        with sole_use_of(folder, *_PARTS, "coda_mini"):
             copied, files = _read_manifest(folder), originals()
             _write_manifest(folder, copied)  # so that `find` knows a copy that was cut short
             try:
