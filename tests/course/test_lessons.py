@@ -29,7 +29,7 @@ def test_the_table_links_what_exists_and_shows_progress(tmp_path, monkeypatch):
         (tmp_path / f"{name}.ipynb").touch()
     ids = [exercise.id for exercise in catalog().values() if exercise.lesson == stem]
     progress = tmp_path / "progress.json"
-    progress.write_text(json.dumps({"version": 1, "exercises": {ids[0]: "passed", ids[1]: "wrong"}}))
+    progress.write_text(json.dumps({"format": 1, "exercises": {ids[0]: "passed", ids[1]: "wrong"}}))
     monkeypatch.setenv("CODA_MINI_PROGRESS", str(progress))
 
     table = contents(tmp_path)

@@ -41,7 +41,7 @@ def test_links_resolve(path):
         target = (path.parent / unquote(url.path)).resolve() if url.path else path
         if not target.exists():
             broken.append(f"{link}: no such file")
-        elif path.suffix == ".ipynb" and name(target) not in copied:
+        elif name(path) in copied and name(target) not in copied:
             broken.append(f"{link}: not in a learner's copy of the course")
         elif url.fragment and target.suffix in (".md", ".ipynb") and unquote(url.fragment) not in anchors(target):
             broken.append(f"{link}: no such heading")

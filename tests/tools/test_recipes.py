@@ -1,0 +1,71 @@
+"""The recipes in docs/exercises.md and docs/contributing.md, followed as they are written."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from coda_mini.course import notebooks, stubs
+from tests.notebooks.course import ROOT
+from tests.sample_course import cell
+
+
+def blocks(page, language):
+    return re.findall(rf"(?s)```{language}\n(.*?)\n```", (ROOT / "docs" / page).read_text(encoding="utf-8"))
+
+
+@pytest.fixture
+def clone(tmp_path):
+    folder = tmp_path / "my clone"
+    for part in ("coda_mini", "tools", "tests", "lessons", "solutions"):
+        shutil.copytree(ROOT / part, folder / part, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(ROOT / "pyproject.toml", folder)
+    return folder
+
+
+def run(line, clone):
+    words = shlex.split(line)
+    command = [sys.executable, *(words[1:] if words[0] == "python" else ["-m", *words])]
+    done = subprocess.run(command, cwd=clone, env=os.environ | {"PYTHONPATH": str(clone)}, capture_output=True)
+    assert done.returncode == 0, (done.stdout + done.stderr).decode()
+    return done.stdout.decode()
+
+
+@pytest.mark.slow
+def test_adding_an_exercise(clone):
+    specification, answer, check, answers = blocks("exercises.md", "python")
+    (clone / "coda_mini/course/exercises/centring.py").write_text(specification)
+    (clone / "tests/course/exercises/answers_centring.py").write_text(answers)
+    path = clone / "solutions/03_reductions_in_pieces.ipynb"
+    solutions = notebooks.read(path)
+    solutions["cells"] += [cell(answer, "answer"), cell(check, "check")]
+    notebooks.write(path, solutions)
+
+    build, test = blocks("exercises.md", "sh")[0].splitlines()
+    run(build, clone)
+    assert " passed" in run(test, clone)
+    assert "centre-rows: passed" in path.read_text(encoding="utf-8")
+    added = stubs.exercises_in(notebooks.read(clone / "exercises" / path.name))[-1]
+    assert (added.id, added.answer["source"]) == ("centre-rows", f"def centre(x):\n    {stubs.BLANK}")
+
+
+@pytest.mark.slow
+def test_editing_a_lesson_as_text_loses_no_cell_tag_or_speaker_note(clone):
+    pytest.importorskip("jupytext")
+    to_text, build, _ = blocks("contributing.md", "sh")[0].replace("/tmp/", "").splitlines()
+    path = clone / "lessons/04_your_first_kernel.ipynb"
+    before = notebooks.read(path)["cells"]
+    run(to_text, clone)
+    run(f"{build} --no-run", clone)
+    after = notebooks.read(path)["cells"]
+    assert [(one["source"], one["metadata"]) for one in after] == [(one["source"], one["metadata"]) for one in before]
+
+
+@pytest.mark.parametrize("answer", blocks("contributing.md", "python"), ids=["placeholder", "code to mend"])
+def test_each_example_of_a_stub_has_a_blank_and_no_solution(answer):
+    solution = answer.partition(stubs.BEGIN)[2].split("\n")[1]
+    assert notebooks.has_blank(stubs.stub(answer)) and solution not in stubs.stub(answer)
