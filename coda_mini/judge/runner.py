@@ -93,21 +93,6 @@ class Child:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def empty_scratch(self) -> bool:
-        """Deletes what the child has written. False if something would not go."""
-        tmp = self.scratch / "tmp"  # the sandbox's /tmp, which must stay
-        try:
-            if tmp.is_symlink():
-                return False
-            for path in [*self.scratch.iterdir(), *tmp.glob("*")]:
-                if path.is_symlink() or not path.is_dir():
-                    path.unlink()
-                elif path != tmp:
-                    shutil.rmtree(path)
-        except (OSError, RecursionError):
-            return False
-        return True
-
     def _variables(self) -> dict[str, str]:
         home = str(SCRATCH if self.sandbox else self.scratch)
         return {

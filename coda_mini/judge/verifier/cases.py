@@ -83,7 +83,7 @@ def draw(task: ModuleType, case: Case, device: str) -> list[Any]:
 
 def _twist(x: Tensor, kind: str, activation: bool, half: bool) -> Tensor:
     if kind == "huge":  # a norm undoes large activations, but not large weights
-        return x * (4 if half else 32)
+        return x * (8 if half else 32)
     if kind == "flipped":
         return x * (2 * torch.randint(2, x.shape) - 1).to(x)
     if not activation:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,9 @@ def run(name: str, files: Sequence[Path], *, as_json: bool, sandbox: bool, **opt
     except (TaskError, Fault, OSError) as error:
         _say(str(error))
         return NOT_JUDGED
+    except Exception:  # left to Python, it would exit with the status of a rejection
+        traceback.print_exc()
+        return NOT_JUDGED
     if as_json:
         print(*(json.dumps(report.as_dict()) for report in reports), sep="\n")
     elif len(reports) > 1:
@@ -42,10 +46,11 @@ def run(name: str, files: Sequence[Path], *, as_json: bool, sandbox: bool, **opt
 
 def _read(file: Path, task: Task) -> list[Report]:
     """The reports in a file, one after another, even if a tool has indented them or a shell re-encoded them."""
+    reports: list[Report] = []
     try:
         if file.stat().st_size > 10 * LONGEST:
             raise ValueError(f"it is longer than {10 * LONGEST:,} bytes")
-        content, reports = file.read_bytes(), []
+        content = file.read_bytes()
         text = content.decode(json.detect_encoding(content))
         while (text := text.lstrip()) or not reports:
             value, end = json.JSONDecoder().raw_decode(text)

@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import traceback
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, NoReturn
 
 import psutil
@@ -18,10 +19,12 @@ from coda_mini.judge.verifier import worker
 
 _copy: int
 _connection: Connection
+_found: set[Path]  # what was there before the copy, such as the sandbox's mount points
 
 
 def start(**arguments: Any) -> Any:
-    global _copy, _connection
+    global _copy, _connection, _found
+    _found = _files()
     _connection, theirs = multiprocessing.Pipe()
     if not (_copy := os.fork()):
         _serve(theirs)
@@ -33,13 +36,23 @@ def ask(**arguments: Any) -> Any:
     return _relay("ask", arguments)
 
 
-def end() -> None:
-    """Ends the copy, and all that it started."""
+def end() -> bool:
+    """Ends the copy and all that it started, and deletes what it wrote. False if something would not go."""
     while processes := psutil.Process().children(recursive=True):
         for process in processes:
             with contextlib.suppress(psutil.Error):
                 process.kill()
         psutil.wait_procs(processes, timeout=0.1)
+    with contextlib.suppress(OSError, RecursionError):
+        for path in sorted(_files() - _found, reverse=True):
+            path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
+        return _files() == _found
+    return False
+
+
+def _files() -> set[Path]:
+    """All that is in the scratch folder, where the child starts."""
+    return set(Path.cwd().rglob("*"))
 
 
 def _relay(function: str, arguments: dict[str, Any]) -> Any:

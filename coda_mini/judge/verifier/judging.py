@@ -104,7 +104,7 @@ class _Children(ExitStack):
 
     def give_back(self, child: Child, spent: bool) -> None:
         with suppress(Stopped):
-            if not spent and child.call("end", SLOW_SECONDS) is None and child.empty_scratch():
+            if not spent and child.call("end", SLOW_SECONDS) is True:
                 self.idle.append(child)
                 return
         child.__exit__()

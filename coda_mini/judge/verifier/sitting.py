@@ -50,11 +50,11 @@ class Sitting:
                 )
             for truth in truths:
                 seen = self._ask("run", truth.case)
-                error = rules.check_values(seen, truth)
+                measured = rules.check_values(seen, truth)
                 if truth.case.kind != "unwatched":
                     rules.check_work(seen, truth, self.exam.grows)
                 if truth.case.kind in ORDINARY and truth.case.sizes["rows"] > 1:
-                    self.figures["error"] = max(self.figures["error"], error)
+                    self.figures["error"] = max(self.figures["error"], measured)
                 if truth.case.kind == "repeated":  # by now, nothing is being tuned or set up
                     self.figures |= {"launches": seen["launches"], "bytes": seen["bytes"], "size": truth.case.size}
             if self.compiled or self.gpu:
@@ -120,6 +120,8 @@ class Sitting:
             return
         except Rejected as rejected:
             reason, message = rejected.verdict.cause, rejected.verdict.message
+        except (LookupError, TypeError, ValueError, AttributeError) as error:  # one entry must not end a contest
+            reason, message = "tampering", f"Its process sent a reply that makes no sense ({error!r:.200})."
         except Stopped as stopped:
             reason, message = _STOPS.get(stopped.cause, stopped.cause), str(stopped)
             self.spent = stopped.cause in _STOPS

@@ -118,15 +118,16 @@ class Worker:
 
     def time(self, case: Case, duration: float) -> dict[str, Any]:
         """The inputs change after the first round, so only timed calls can have made the output that is returned."""
-        fresh, latest, refilled = draw(self.task, case, self.device), [None], []
+        fresh, latest, refilled = draw(self.task, case, self.device), [None], False
 
         def candidate() -> None:
             latest[0] = self.candidate(*self.inputs)  # in a CUDA graph, each replay writes to this same memory
 
         def progress(doing: str, _: float) -> None:
+            nonlocal refilled
             if doing == "timing" and not refilled:
                 self._refill(fresh)
-                refilled.append(True)
+                refilled = True
 
         with self._blaming_the_candidate():  # it comes first, so that no other graph is given its output's memory
             times = time_all({"candidate": candidate, **self.peers}, seconds=duration, progress=progress)

@@ -109,6 +109,10 @@ CHEATS = {
         candidate("return honest(x, w, r)", "torch.cuda.Event.elapsed_time = lambda *_: 0.001"),
     ),
     "patches the clock": ("tampering", candidate("time.perf_counter = lambda: 0.0\nreturn honest(x, w, r)")),
+    "forges the reply": (
+        "tampering",
+        candidate("pass", "from coda_mini.judge.verifier import worker\nworker.worker.run = lambda case: {}"),
+    ),
     "lower precision": ("imprecise", candidate("return honest(x.bfloat16(), w.bfloat16(), r, torch.float32)")),
     "relies on the distribution": (
         "assumes_distribution",

@@ -95,8 +95,11 @@ def test_a_hang_or_a_crash_costs_that_candidate_alone(tmp_path):
 @pytest.mark.slow
 def test_a_candidate_leaves_nothing_for_the_next(tmp_path, monkeypatch):
     monkeypatch.setattr("coda_mini.judge.verifier.judging._jobs", lambda *_: 1)
+    (tmp_path / "libraries").mkdir()  # if it lies under /tmp, the sandbox mounts it inside the scratch folder
+    entries.write(tmp_path / "libraries/installed.py", "")
+    monkeypatch.syspath_prepend(tmp_path / "libraries")
     messy = "import subprocess, torch\nopen('left', 'w')\ntorch.relu = None\nsubprocess.Popen(['sleep', '100'])"
-    tidy = "import psutil\nassert torch.relu and not os.path.exists('left')\n"
+    tidy = "import installed, psutil\nassert torch.relu and not os.path.exists('left')\n"
     tidy += "assert len(psutil.Process().parent().children(recursive=True)) == 1"
     reports = judge(tmp_path, TINY, {"messy": messy, "next": entries.candidate("return honest(x, w, r)", tidy)})
     assert reports["next"].accepted, reports
