@@ -193,11 +193,13 @@ def verify(
     memory: Annotated[int, typer.Option(min=500, max=10**7, help="MB for each candidate.")] = Limits.memory // MB,
     sandbox: Annotated[bool, typer.Option(help="Run candidates under bubblewrap, where it works.")] = True,
 ) -> None:
-    """Judge kernels for a task, and rank them. Exits with 1 on a rejection, and 2 if nothing could be judged."""
+    """Judge kernels for a task, and rank them. Exits with 1 on a rejection, and 2 for a bad task or file name."""
     from coda_mini.judge.verifier.command import run
 
     limits = Limits(seconds=timeout, memory=memory * MB)
-    raise typer.Exit(run(task, files, as_json=as_json, seed=seed, limits=limits, sandbox=sandbox))
+    with _writing("The remaining candidates were not judged."):
+        status = run(task, files, as_json=as_json, seed=seed, limits=limits, sandbox=sandbox)
+    raise typer.Exit(status)
 
 
 @app.command()
