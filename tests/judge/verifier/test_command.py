@@ -149,3 +149,10 @@ def test_source_reads_the_same_however_it_was_saved(tmp_path, encoding):
 def test_an_overlong_source_is_refused(tmp_path):
     with pytest.raises(SyntaxError, match="longer than"):
         read_source(write(tmp_path / "a.py", "#" * (LONGEST + 1)))
+
+
+def test_reports_saved_in_format_1_still_open_whole():
+    frozen = Path(__file__).parents[2] / "formats/1/reports.jsonl"
+    for entry in map(json.loads, frozen.read_text().splitlines()):
+        assert (Report.from_dict(entry).as_dict() | {"format": 1}).items() >= entry.items()
+    assert "rejected (unstable)" in invoke("z-loss", frozen).stdout
