@@ -44,9 +44,9 @@ def start(search: Search) -> None:
 
 def add(search: Search, attempt: Attempt, final: bool = False) -> None:
     (search.finalists if final else search.attempts).append(attempt)
-    line = {"event": "finalist" if final else "attempt", "number": attempt.number, "round": attempt.round}
-    line |= {"note": attempt.proposal.note, "report": attempt.report.as_dict(), "source": attempt.proposal.source}
-    _append(search, line)
+    head = {"event": "finalist" if final else "attempt", "number": attempt.number, "round": attempt.round}
+    proposal = attempt.proposal
+    _append(search, {**head, "note": proposal.note, "report": attempt.report.as_dict(), "source": proposal.source})
 
 
 def end(search: Search) -> None:

@@ -53,23 +53,20 @@ def search(
     def say(line: str) -> None:
         progress(printable(line))
 
-    def verify(numbers: list[int], peers: bool) -> Iterator[Report]:
-        return verify_many(
-            found, [log.candidate_file(result, n) for n in numbers], peers=peers, limits=limits, sandbox=sandbox
-        )
+    def verify(numbers: list[int], final: bool) -> Iterator[Report]:
+        files = [log.candidate_file(result, number) for number in numbers]
+        # Compiling with no GPU is slow. A proposer that writes its own code needs to hear what the compiler says.
+        return verify_many(found, files, peers=final, compiled=final or foreign, limits=limits, sandbox=sandbox)
 
     say(f"Searching {found.name}, with a budget of {budget} proposals. The log is {result.folder / log.LOG}")
     if foreign and (reason := why_unavailable() if sandbox else "it was turned off"):
         say(f"No sandbox: {reason}. Candidates run as you, with your files and the network in reach.")
     try:
-        beam = _explore(result, found, proposer, budget, verify, say)
-        _choose(result, beam, verify, say)
+        _explore(result, found, proposer, budget, verify, say)
+        _choose(result, _best(result), verify, say)
     except KeyboardInterrupt:
-        best = [
-            f"The best so far, not measured again, is {log.candidate_file(result, one.number)}"
-            for one in _best(result)[:1]
-        ]
-        say(" ".join([f"The log holds {len(result.attempts)} attempts.", *best]))
+        for best in _best(result)[:1]:
+            say(f"The best so far, not measured again, is {log.candidate_file(result, best.number)}")
         raise
     if result.winner:
         write_atomically(result.folder / log.WINNER, console.heading(result) + result.winner.proposal.source)
@@ -79,33 +76,38 @@ def search(
     return result
 
 
-def _explore(result: Search, task: Task, proposer: Proposer, budget: int, verify: Verify, say: Say) -> list[Attempt]:
+def _explore(result: Search, task: Task, proposer: Proposer, budget: int, verify: Verify, say: Say) -> None:
     last_round: list[Attempt] = []
-    for round in itertools.count(1):
+    while not result.ending:
         proposals = _ask(result, proposer, task, last_round, budget - len(result.attempts))
-        numbered = list(enumerate(proposals, start=len(result.attempts) + 1))
-        for number, proposal in numbered:
-            write_atomically(log.candidate_file(result, number), proposal.source)
-
-        # A repeat costs budget and is fed back, but it is not verified again.
-        reports = {attempt.proposal.source: attempt.report for attempt in result.attempts}
-        new = {proposal.source: number for number, proposal in numbered if proposal.source not in reports}
-        fresh = iter(verify(list(new.values()), peers=False) if new else ())
         last_round = []
-        for number, proposal in numbered:
-            if proposal.source not in reports:
-                reports[proposal.source] = next(fresh)
-            last_round.append(Attempt(proposal, reports[proposal.source], number, round))
-            log.add(result, last_round[-1])
-            say(console.line(last_round[-1]))
-
-        if not result.ending and len(result.attempts) == budget:
+        for attempt in _judge(result, proposals, verify):
+            last_round.append(attempt)
+            log.add(result, attempt)
+            say(console.line(attempt))
+        if len(result.attempts) == budget:
             result.ending = "The budget is spent."
-        if not result.ending and not proposals:
+        elif not proposals and not result.ending:
             result.ending = "The proposer has nothing more to try."
-        if result.ending:
-            break
-    return _best(result)
+
+
+def _judge(result: Search, proposals: list[Proposal], verify: Verify) -> Iterator[Attempt]:
+    """One round. A repeat costs budget and is fed back, but it is not verified again."""
+    round = result.attempts[-1].round + 1 if result.attempts else 1
+    numbered = list(enumerate(proposals, start=len(result.attempts) + 1))
+    for number, proposal in numbered:
+        write_atomically(log.candidate_file(result, number), proposal.source)
+    reports = {attempt.proposal.source: attempt.report for attempt in result.attempts}
+    new: dict[str, int] = {}
+    for number, proposal in numbered:
+        if proposal.source not in reports:
+            new.setdefault(proposal.source, number)
+    fresh = verify(list(new.values()), final=False)
+    for number, proposal in numbered:
+        if proposal.source not in reports:
+            reports[proposal.source] = next(fresh)
+        yield Attempt(proposal, reports[proposal.source], number, round)
+    next(fresh, None)  # lets the verifier end its children
 
 
 def _ask(result: Search, proposer: Proposer, task: Task, last_round: list[Attempt], most: int) -> list[Proposal]:
@@ -137,7 +139,7 @@ def _choose(result: Search, beam: list[Attempt], verify: Verify, say: Say) -> No
         say("Verifying the best again, on fresh inputs" + ", and timing them beside torch.compile" * timed)
     # Bytes are exact, so without a GPU the runner-up matters only if the leader fails.
     for group in [beam] if timed else [[attempt] for attempt in beam]:
-        for attempt, report in zip(group, verify([one.number for one in group], peers=True), strict=True):
+        for attempt, report in zip(group, verify([one.number for one in group], final=True), strict=True):
             log.add(result, Attempt(attempt.proposal, report, attempt.number, attempt.round), final=True)
             say(console.line(result.finalists[-1]))
         if passed := [attempt for attempt in result.finalists if attempt.report.accepted]:

@@ -3,9 +3,13 @@
 import json
 import random
 import re
+import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 from typer.testing import CliRunner
 
@@ -132,7 +136,7 @@ def test_a_full_disk_names_the_file_and_leaves_whole_ones(judged, room):
     assert not list(Path().rglob("*.tmp"))
 
 
-SAMPLE = Path(__file__).with_name("log_format_1.jsonl")  # never to be edited: every release must read it
+SAMPLE = Path(__file__).parents[2] / "formats/1/search.jsonl"  # never to be edited: every release must read it
 
 
 def test_the_first_format_still_opens():
@@ -245,3 +249,17 @@ def test_the_real_verifier_accepts_each_shipped_tasks_winner(name):
         result = search(name)
     report = verify(name, result.folder / "winner.py", peers=False, sandbox=False)
     assert report.accepted, report
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_stopped_command_keeps_its_log_and_leaves_no_process(number):
+    command = [sys.executable, "-m", "coda_mini", "search", "z-loss"]
+    with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        assert any("on its own" in line for line in iter(process.stdout.readline, ""))
+        children = process.children(recursive=True)
+        process.send_signal(number)
+        output = process.stdout.read()
+    assert process.returncode == 130 and "The best so far" in output and "Traceback" not in output
+    assert children and not psutil.wait_procs(children, timeout=10)[1]
+    assert read_log("searches/z-loss-1").attempts[0].report.accepted
