@@ -16,7 +16,7 @@ _OUT_OF_BOUNDS = (
 _HINTS = {
     r"power of 2": "A tile's sides must be powers of two. Round up with `triton.next_power_of_2`, and mask the rest.",
     r"arange's arguments must be": "A tile's size must be an argument marked `tl.constexpr`, such as TILE.",
-    r"(?s)must be Tensor, not tensor|no attribute 'scalar'.*torch\.": (
+    r"(?s)must be Tensor, not tensor|no attribute '(scalar|is_ptr)'.*torch\.": (
         "PyTorch's functions do not work in a kernel. Use Triton's: `tl.arange`, `tl.exp`, `tl.sum`..."
     ),
     r"'tensor' object has no attribute|unexpected keyword argument '(dim|keepdim)'": (
