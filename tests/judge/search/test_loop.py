@@ -62,6 +62,16 @@ def test_a_lucky_time_does_not_win(judged):
     assert (result.folder / "winner.py").read_text(encoding="utf-8") == f"{heading}\n# 2 3\n"
 
 
+def test_a_slow_floor_does_not_make_a_finalist_win(monkeypatch):
+    def verify_many(task, paths, **_):
+        for path in paths:
+            ms = dict(zip(["candidate", "floor"], map(float, path.read_text().split()[1:]), strict=True))
+            yield Report(task.name, True, None, "", "a card", 0.0, 1, 1, ms=ms)
+
+    monkeypatch.setattr(loop, "verify_many", verify_many)
+    assert search("z-loss", rounds(["0.92 0.81", "0.90 0.75"])).winner.number == 2
+
+
 def test_a_lucky_pass_does_not_win(judged, capsys):
     assert search("z-loss", rounds(["1 wrong", "2 2"])).winner.number == 2
     result = search("z-loss", rounds(["1 wrong"]))
