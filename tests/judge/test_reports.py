@@ -5,7 +5,7 @@ import openpyxl
 import pytest
 
 from coda_mini.judge import console, ledger, reports
-from coda_mini.judge.results import UNGRADED, Grade, GradingError, Outcome, Results, Student
+from coda_mini.judge.results import STATUSES, UNGRADED, Grade, GradingError, Outcome, Results, Student
 from tests.judge.classroom import hand_in, rows, snapshot
 
 SETTINGS = {"coda_mini": "1", "checks": "c", "seed": "0", "sandbox": True, "limits": {"seconds": 9, "memory": 10**9}}
@@ -65,6 +65,12 @@ def test_failures_are_counted_by_cause():
         ("mask", ["b", "c"]),
         ("axis", ["a"]),
     ]
+
+
+def test_only_a_pass_earns_points_and_it_earns_them_all(tmp_path):
+    reports.write(results({status: [Outcome(status, "")] * 2 for status in STATUSES}), tmp_path)
+    totals = {row[0]: row[1] for row in rows(tmp_path / "gradebook.csv")[1:]}
+    assert totals == dict.fromkeys(STATUSES, "0") | {"passed": "3"}
 
 
 def test_a_fault_leaves_no_points_and_no_total(tmp_path):
