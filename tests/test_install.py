@@ -23,6 +23,26 @@ PIP = [sys.executable, "-m", "pip", "--quiet"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
 ADDRESS = r"http://\S+:\d+/\S*token=\w+(?=\s)"
 LESSON = "02_scale_commutation.ipynb"
+CANDIDATE = """
+import coda_mini as coda
+from coda_mini import Col, Row, RowSum, Tile
+
+
+@coda.epilogue
+def mix(acc, gate: Tile, residual: Tile, gamma: Col) -> tuple[Tile, Tile, RowSum]:
+    x = residual + coda.sigmoid(gate) * (acc - residual)
+    return x, x * gamma, x * x
+
+
+@coda.epilogue
+def scale(acc, sumsq: Row, width: coda.Scalar) -> Tile:
+    return acc * coda.rsqrt(sumsq / width + 1e-6)
+
+
+def candidate(a, w_out, gate, residual, gamma, w_up):
+    x, h, sumsq = coda.gemm(a, w_out, mix, gate=gate, residual=residual, gamma=gamma)
+    return x, coda.gemm(h, w_up, scale, sumsq=sumsq, width=len(gamma))
+"""
 
 
 def listening(server):
@@ -127,9 +147,8 @@ def test_a_wheel_gives_the_whole_product_away_from_the_checkout(source, learner)
     shutil.copy(learner.course / "solutions" / LESSON, learner.course / "exercises")
     assert re.search(r"Score: ([1-9]\d*) of \1 points", learner.run(*learner.program, "grade", "--lesson", "02"))
 
-    task = (learner.site / "coda_mini/judge/tasks/gated_residual.py").read_text()
-    (learner.course / "mine.py").write_text(task + "\ncandidate = reference\n")
-    assert json.loads(learner.run(*learner.program, "verify", "gated_residual", "mine.py", "--json"))
+    (learner.course / "mine.py").write_text(CANDIDATE)
+    assert json.loads(learner.run(*learner.program, "verify", "gated-residual", "mine.py", "--json"))["accepted"]
 
 
 @pytest.mark.slow
