@@ -66,8 +66,8 @@ def choose(a: Tensor, w: Tensor, config: Config | None) -> Plan:
     unaligned = "a" if not tma_can_read(a) else "w" if not tma_can_read(w) else None
     # A compiled kernel serves every shape. The interpreter compiles nothing, and is quickest on tiles that just fit.
     shape = None if card else (len(a), *w.shape)
-    # In a weight's gradient `a` is transposed and K counts tokens, and a new count must not recompile.
-    long = a.shape[1] >= LONG_K and a.stride(1) == 1
+    # Wide tiles would be too few for a narrow N. If `a` is transposed, K counts tokens, which must not recompile.
+    long = LONG_K <= a.shape[1] <= 8 * len(w) and a.stride(1) == 1
     return _choose(card, a.element_size(), unaligned, long, shape, hopper_fault, config or preferred)
 
 

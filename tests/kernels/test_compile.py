@@ -89,10 +89,11 @@ def test_the_plan_says_which_mainloop_and_why(card, columns, reason):
         assert reason in coda.plan(a, a).reason
 
 
-def test_a_long_k_gets_the_shared_tile_unless_k_may_count_tokens():
-    a = torch.ones(8, config.LONG_K).bfloat16()
+def test_a_long_k_gets_the_shared_tile_unless_n_is_narrow_or_k_may_count_tokens():
+    a = torch.empty(2048, config.LONG_K, dtype=torch.bfloat16)
     with compile_only(CARDS["sm_90"]), launches.watch() as seen:
-        assert [coda.plan(x, x).config.tile_n for x in (a, a[:, 8:], a.T.contiguous().T)] == [256, 128, 128]
+        operands = a, a[:, 8:], a[8:], a.view(-1, 2048).T
+        assert [coda.plan(x, x).config.tile_n for x in operands] == [256, 128, 128, 128]
         coda.gemm(a, a)
     assert "m64n256k16" in seen[0].compiled.asm["ptx"]
 
