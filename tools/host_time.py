@@ -32,6 +32,7 @@ def main() -> None:
         "swiglu": lambda: coda.gemm(a, w, epilogues.swiglu, rstd=rstd),
         "add_residual": lambda: coda.gemm(a, w, epilogues.add_residual, residual=x, gamma=gamma),
         "swiglu_backward": lambda: coda.gemm(a, w, epilogues.swiglu_backward, z=z),
+        "accumulate, in place": lambda: coda.gemm(a, w, epilogues.accumulate, total=x, out=x),
     }
     for name, call in calls.items():
         start = time.perf_counter()

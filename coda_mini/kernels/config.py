@@ -36,7 +36,7 @@ HOPPER_BAND = 64  # rows that the Hopper mainloop's epilogue takes at once
 PING_PONG = Config("hopper", 128, 128, 64, warps=4, stages=5, slices=2, group=4, tma=True)
 COOPERATIVE = Config("hopper", 128, 256, 64, warps=4, stages=4, slices=8, group=8, tma=True)
 
-LONG_K = 16_384  # from here on the epilogue is too small a part of a tile's time to be worth hiding
+LONG_K = 12_288  # from here on the epilogue is too small a part of a tile's time to be worth hiding
 
 preferred = Config()
 hopper_fault: str | None = None  # set by the launcher, if this Triton cannot compile the Hopper mainloop

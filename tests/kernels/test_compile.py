@@ -90,9 +90,9 @@ def test_the_plan_says_which_mainloop_and_why(card, columns, reason):
 
 
 def test_a_long_k_gets_the_shared_tile_unless_n_is_narrow_or_k_may_count_tokens():
-    a = torch.empty(2048, config.LONG_K, dtype=torch.bfloat16)
+    a = torch.empty(config.LONG_K // 8, config.LONG_K, dtype=torch.bfloat16)
     with compile_only(CARDS["sm_90"]), launches.watch() as seen:
-        operands = a, a[:, 8:], a[8:], a.view(-1, 2048).T
+        operands = a, a[:, 8:], a[8:], a.view(-1, len(a)).T
         assert [coda.plan(x, x).config.tile_n for x in operands] == [256, 128, 128, 128]
         coda.gemm(a, a)
     assert "m64n256k16" in seen[0].compiled.asm["ptx"]
