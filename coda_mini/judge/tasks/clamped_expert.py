@@ -16,8 +16,9 @@ def make_inputs(rows, width=80):
 
 
 def reference(x, w_gate_up, b_gate_up, w_down, b_down, score):
-    z = F.linear(x, w_gate_up, b_gate_up)
-    gate, up = z[:, 0::2].clamp(max=LIMIT), z[:, 1::2].clamp(-LIMIT, LIMIT)
+    # Two products, because strided columns would slow torch.compile.
+    gate, up = (F.linear(x, w_gate_up[half::2]) + b_gate_up[half::2] for half in (0, 1))
+    gate, up = gate.clamp(max=LIMIT), up.clamp(-LIMIT, LIMIT)
     return F.linear((up + 1) * gate * torch.sigmoid(ALPHA * gate), w_down, b_down) * score[:, None]
 
 

@@ -15,8 +15,8 @@ def make_inputs(rows, width=48, hidden=80):
 
 
 def reference(x, w_gate_up, gamma, w_down, residual):
-    z = F.linear(x, w_gate_up)
-    hidden = F.relu(z[:, 0::2]).square() * z[:, 1::2]
+    gate, up = (F.linear(x, w_gate_up[half::2]) for half in (0, 1))  # strided columns would slow torch.compile
+    hidden = F.relu(gate).square() * up
     return residual + F.linear(F.rms_norm(hidden, gamma.shape, gamma, EPS), w_down)
 
 
