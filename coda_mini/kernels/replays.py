@@ -7,7 +7,6 @@ dtypes and numbers fills the holes and launches.
 
 import functools
 import operator
-import types
 from collections.abc import Callable
 from typing import Any
 
@@ -23,17 +22,12 @@ MOST = 256  # replays kept for each epilogue
 
 def describe(a: Any, w: Any, inputs: dict[str, Any], out: Any, settings: Any, finish: bool) -> tuple[Any, list[Tensor]]:
     """All that the checks and the launch depend on, and the call's tensors. The first is None if it cannot replay."""
-    if (
-        not isinstance(a, Tensor)
-        or not a.is_cuda
-        or launches.watchers
-        or not isinstance(settings, config.Config | None)
-    ):
+    if not isinstance(a, Tensor) or not a.is_cuda or a.get_device() != torch.cuda.current_device():
         return None, []
-    if a.get_device() != torch.cuda.current_device():
+    if launches.watchers or not (settings is None or isinstance(settings, config.Config)):
         return None, []
-    out = tuple(out) if isinstance(out, (tuple, list)) else (out,)
-    key = [settings or config.preferred, config.dot_precision(a), torch.is_grad_enabled(), finish, len(out), *inputs]
+    out = tuple(out) if isinstance(out, list) else out
+    key = [settings or config.preferred, config.dot_precision(a), torch.is_grad_enabled(), finish, *inputs]
     tensors = []
     for value in (a, w, *inputs.values(), out):
         for x in value if isinstance(value, tuple) else (value,):
@@ -45,7 +39,7 @@ def describe(a: Any, w: Any, inputs: dict[str, Any], out: Any, settings: Any, fi
             else:
                 return None, []
         key.append(None)
-    if any(isinstance(target, Tensor) for target in out):
+    if out is not None and any(isinstance(x, Tensor) for x in (out if isinstance(out, tuple) else (out,))):
         key += _sharing(tensors)  # which decides whether a tensor to fill overlaps another
     return tuple(key), tensors
 
@@ -103,12 +97,14 @@ def _filler(value: Any, holes: dict[int, int]) -> Callable[[tuple[int, ...]], An
         parts = [_filler(item, holes) for item in value]
         return lambda addresses: tuple([part(addresses) for part in parts])
 
-    # A TMA descriptor. Triton's launcher asks its tensor only for the address.
+    from coda_mini.kernels.triton_internals import Address
+
+    # A TMA descriptor.
     hole, kind, fields = holes[value.base.data_ptr()], type(value), vars(value) | {"base": None}
 
     def fill(addresses: tuple[int, ...]) -> Any:
         descriptor = object.__new__(kind)  # skips its checks, which the first launch passed
-        vars(descriptor).update(fields, base=types.SimpleNamespace(data_ptr=addresses[hole].__int__))
+        vars(descriptor).update(fields, base=Address(addresses[hole]))
         return descriptor
 
     return fill

@@ -24,6 +24,7 @@ import numpy as np
 import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia import driver
 from triton.compiler import ASTSource, make_backend
 from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction, create_function_from_signature
@@ -52,6 +53,25 @@ def relauncher(launch: Launch) -> Callable[[int, tuple[Any, ...]], None]:
     run, metadata = compiled.run, compiled.packed_metadata
     # This holds on to `compiled`: from 3.8, Triton unloads a binary that nothing refers to.
     return lambda stream, arguments: run(*grid, stream, compiled.function, metadata, None, None, None, *arguments)
+
+
+class Address:
+    """Stands for the tensor of a relaunched TMA descriptor, of which Triton's launcher needs only the address."""
+
+    def __init__(self, address: int) -> None:
+        self.data_ptr, self.encoded = address.__int__, None
+
+
+def _encode_once(encode: Callable[..., Any], descriptor: Any, *how: Any) -> Any:
+    """Triton would encode each descriptor for the hardware again at every launch."""
+    if type(base := descriptor.base) is not Address:
+        return encode(descriptor, *how)
+    base.encoded = base.encoded or encode(descriptor, *how)
+    return base.encoded
+
+
+if hasattr(driver, "make_tensordesc_arg"):  # only a short cut, so a later Triton may do without
+    driver.make_tensordesc_arg = functools.partial(_encode_once, driver.make_tensordesc_arg)
 
 
 def _run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:

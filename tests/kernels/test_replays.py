@@ -3,6 +3,7 @@
 import gc
 import types
 import weakref
+from unittest import mock
 
 import pytest
 import torch
@@ -65,3 +66,22 @@ def test_a_relauncher_keeps_its_binary_loaded():
     gc.collect()
     assert alive() is not None
     assert relaunch(7, (8, 9)) == (5, 1, 1, 7, "function", "metadata", None, None, None, 8, 9)
+
+
+def test_a_tensor_to_fill_has_another_key_wherever_it_could_overlap_differently():
+    def into(start):
+        wide = torch.ones(8, 24)
+        return key(x=wide[:, :8], out=torch.ones(8, 24)[:, :8] if start is None else wide[:, start : start + 8])
+
+    assert into(8) == into(8)
+    assert len({into(start) for start in (None, 0, 4, 8)}) == 4
+
+
+def test_a_relaunched_descriptor_is_encoded_once_and_any_other_every_time():
+    from coda_mini.kernels.triton_internals import Address, _encode_once, driver
+
+    assert driver.make_tensordesc_arg.func is _encode_once
+    for base, encodings in [(Address(256), 1), (torch.ones(1), 2)]:
+        encode, descriptor = mock.Mock(return_value=["map"]), types.SimpleNamespace(base=base)
+        assert [_encode_once(encode, descriptor, "metadata") for _ in range(2)] == [["map"]] * 2
+        assert encode.call_args_list == [mock.call(descriptor, "metadata")] * encodings

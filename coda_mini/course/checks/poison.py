@@ -22,7 +22,7 @@ class PoisonEmpty(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         if func in _ALLOCATORS and type(result) is torch.Tensor and not result.is_meta and result.numel():
             with torch._C._DisableTorchDispatch():  # or it would be counted as one of the answer's launches
-                result.untyped_storage().fill_(0xFF)
+                result.untyped_storage().fill_(0xFF)  # type: ignore[attr-defined]
         return result
 
 
