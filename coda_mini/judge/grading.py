@@ -89,7 +89,8 @@ def _lessons(roster: Roster, conditions: Conditions) -> list[str]:
 
 
 def _choose_files(student: Student, files: list[Submission], lessons: list[str]) -> dict[str, Submission | None]:
-    """A file for each lesson. The student's notes get the reason for each notebook that is passed over."""
+    """A file for each lesson. The student's notes say why each other notebook is passed over, unless it is plainly
+    for a lesson that was not asked for."""
     notebooks = [file for file in files if file.is_notebook]
     # A file that cannot be read may have been the answer to any lesson that has none.
     unplaced = [file for file in notebooks or files if file.problem and not set(file.lessons) & set(lessons)]
@@ -100,7 +101,7 @@ def _choose_files(student: Student, files: list[Submission], lessons: list[str])
             chosen[lesson], note = choose(candidates)
             student.notes += [note] if note else []
     for file in notebooks:
-        if not set(file.lessons) & set(lessons) and file not in chosen.values():
+        if (file in unplaced or not file.lessons) and file not in chosen.values():
             student.notes.append(file.problem or f"Left out {file.name}, which answers none of these exercises.")
     return chosen
 

@@ -11,7 +11,7 @@ import time
 import psutil
 import pytest
 
-from coda_mini.course.checks import evaluate
+from coda_mini.course.checks import catalog, evaluate
 from coda_mini.course.checks.discovery import find_exercise
 from coda_mini.judge import command, marking
 from coda_mini.judge.limits import MB, Limits
@@ -96,6 +96,18 @@ def test_every_student_has_a_row_for_every_exercise(tmp_path, marked):
     assert (tmp_path / "out/grades.csv").read_text() == expected_csv({k: f"{v} " * 4 for k, v in statuses.items()})
     command.run([tmp_path / "in"], out=tmp_path / "out", lessons=["4"])
     assert rows(tmp_path / "out/grades.csv")[1] == ["ana", "blend-vectors", "unattempted", "0", "2"]
+
+
+def test_a_learner_hears_nothing_of_the_lessons_that_were_not_asked_for(tmp_path, marked, capsys):
+    others = {f"{one.lesson}.ipynb": notebook(cell(f'coda.check("{one.id}", ...)')) for one in catalog().values()}
+    exercises = hand_in(tmp_path / "exercises", others | {FILE: answered()})
+    command.run([exercises], out=tmp_path / "out", lessons=["02"])
+    said = capsys.readouterr().out
+    assert "Score: 10 of 10 points." in said and ".ipynb" not in said
+
+    hand_in(exercises, {"scratch.ipynb": notebook(cell("x = 1")), "05.ipynb": b"{"})
+    command.run([exercises], out=tmp_path / "out", lessons=["02"])
+    assert sorted(re.findall(r"\w+\.ipynb", capsys.readouterr().out)) == ["05.ipynb", "scratch.ipynb"]
 
 
 @pytest.mark.parametrize("writes", range(10))
