@@ -11,7 +11,7 @@ from coda_mini.judge.verifier.task import LONGEST, read_source
 from tests.judge.verifier.entries import BROKEN, CHEATS, FATAL, GPU_CHEATS, write
 
 MANUAL = (Path(__file__).parents[3] / "docs/verifying.md").read_text(encoding="utf-8")
-CANDIDATE, TASK = re.findall(r"(?s)```python\n(.*?)```", MANUAL)
+CANDIDATE, _, TASK = re.findall(r"(?s)```python\n(.*?)```", MANUAL)
 
 
 def invoke(*arguments):
