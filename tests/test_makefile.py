@@ -3,11 +3,11 @@
 import os
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
+from tests.manual.pages import ROOT, every_command
+
 PYTHON = """#!/bin/sh
 echo "$*" >> calls
 case "$*" in *" -e "*) sleep 0.3; test ! -e interrupt ;; esac
@@ -41,6 +41,16 @@ def test_both_readme_commands_work_and_install_once(clone):
     calls = (clone / "calls").read_text()
     assert "-m coda_mini lab --no-browser\n" in calls and "-m pytest" in calls
     assert installs(clone) == 1
+
+
+def test_each_make_command_in_the_manual(clone):
+    (clone / ".venv/triton-3.9").mkdir()
+    for _, *arguments in every_command("make"):
+        if arguments:  # alone, the word is the program's name
+            assert make(clone, *arguments).wait() == 0, arguments
+        for name, value in (argument.split("=", 1) for argument in arguments if "=" in argument):
+            assert f"$({name})" in (clone / "Makefile").read_text()
+            assert name != "ARGS" or (clone / "calls").read_text().endswith(f" {value}\n")
 
 
 @pytest.mark.skipif(not shutil.which("flock"), reason="needs flock")
