@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from coda_mini.course.checks.runs import seeded
 from coda_mini.course.checks.values import flatten
@@ -28,12 +29,12 @@ ORDINARY = {
     "timed": "the timed calls",
 }
 EXTREME = {
+    "flipped": "inputs with random signs",  # first, or a dropped input of ones would pass for an overflow
     "large": "activations 128 times as large",
     "huge": "every input scaled up",
     "small": "activations 64 times as small",
     "zeros": "some rows of zeros",
     "shifted": "activations whose mean is far from zero",
-    "flipped": "inputs with random signs",
 }
 
 
@@ -84,8 +85,8 @@ def draw(task: ModuleType, case: Case, device: str) -> list[Any]:
 def _twist(x: Tensor, kind: str, activation: bool, half: bool) -> Tensor:
     if kind == "huge":  # a norm undoes large activations, but not large weights
         return x * (8 if half else 32)
-    if kind == "flipped":
-        return x * (2 * torch.randint(2, x.shape) - 1).to(x)
+    if kind == "flipped":  # a bias that starts at zero has no sign, and a candidate could leave it out
+        return (x if x.any() else x + 1) * (2 * torch.randint(2, x.shape) - 1).to(x)
     if not activation:
         return x
     if kind == "zeros":
@@ -106,11 +107,11 @@ def grows_with_rows(task: ModuleType) -> list[bool]:
 def _make(task: ModuleType, case: Case, seed: int, device: str) -> list[Any]:
     made = None
     if case.full_size:  # a CPU would take seconds to draw this much
-        with suppress(RuntimeError, TypeError), _seeded(seed, device), torch.device(device):
+        with suppress(RuntimeError, TypeError), _seeded(seed, device), torch.device(device), _OurSeed(seed, device):
             made = task.make_inputs(**case.sizes)
     if made is None:
         sizes = dict(case.sizes)
-        with blaming_the_task(f"make_inputs({case.size})"), _seeded(seed, device):
+        with blaming_the_task(f"make_inputs({case.size})"), _seeded(seed, device), _OurSeed(seed, device):
             made = task.make_inputs(sizes.pop("rows"), **sizes)
     inputs = list(made) if isinstance(made, tuple | list) else [made]
     if not any(map(is_float, inputs)) or not all(isinstance(x, Tensor | int | float | str | None) for x in inputs):
@@ -126,6 +127,22 @@ def _seeded(seed: int, device: str) -> Iterator[None]:
         if gpus:
             torch.cuda.manual_seed(seed)
         yield
+
+
+class _OurSeed(TorchFunctionMode):
+    """Many tasks set a seed, or bring a generator, out of habit. Their values must still change with the case."""
+
+    def __init__(self, seed: int, device: str) -> None:
+        super().__init__()
+        gpus = [torch.cuda.default_generators[torch.cuda.current_device()]] if device == "cuda" else []
+        self.seed, self.last = seed, [(one, one.initial_seed()) for one in (torch.default_generator, *gpus)]
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        for at, (generator, last) in enumerate(self.last):
+            if (theirs := generator.initial_seed()) != last:
+                generator.manual_seed(ours := random.Random(f"{self.seed} {theirs}").getrandbits(63))
+                self.last[at] = generator, ours
+        return func(*args, **{name: x for name, x in (kwargs or {}).items() if name != "generator"})
 
 
 @contextmanager

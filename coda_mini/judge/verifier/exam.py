@@ -1,6 +1,7 @@
 """One drawing of a task's cases, with their right answers. Every candidate of a contest sits the same one."""
 
 import hashlib
+import math
 from numbers import Real
 
 import torch
@@ -26,9 +27,12 @@ class Exam:
             raise TaskError(f'TIMED holds arguments of make_inputs, such as {{"rows": 16384}}, not {timed!r}.')
 
         plan = cases.plan(seed, cases.TIMED | timed if device == "cuda" else None)
-        self.fingerprint, other = (cases.fingerprint(cases.draw(module, case, device)) for case in plan[:2])
-        if self.fingerprint == other:
-            raise TaskError("make_inputs gives the same values every time. Draw them from torch, and set no seed.")
+        first, other, again = (cases.draw(module, case, device) for case in (plan[0], plan[1], plan[0]))
+        self.fingerprint = cases.fingerprint(first)
+        if not math.isclose(self.fingerprint, cases.fingerprint(again), rel_tol=1e-6):
+            raise TaskError("make_inputs gave other values from the same seed. Draw them from torch's own generator.")
+        if self.fingerprint == cases.fingerprint(other):
+            raise TaskError("make_inputs gives the same values every time. Draw them with torch, such as torch.randn.")
         self.grows = cases.grows_with_rows(module)
         truths = [Truth(module, case, device) for case in plan]
         if any(want.isnan().any() for want in truths[0].want.values()):
@@ -36,6 +40,11 @@ class Exam:
         # An extreme case may lie outside what the task is defined for, as negative inputs do for a logarithm.
         self.truths = [one for one in truths if one.case.kind not in cases.EXTREME or _as_finite(one, truths[0])]
         self.notes = [f"Not tried, as the task has no value there: {t.case}." for t in truths if t not in self.truths]
+        self.notes += [
+            f"Input {number} is the same on every draw, so a candidate may rely on its values. Can they be random?"
+            for number, (old, new) in enumerate(zip(first, other, strict=True), 1)
+            if cases.is_float(old) and old.numel() > 1 and torch.equal(old, new)
+        ]
         if device == "cuda":
             torch.cuda.empty_cache()
 

@@ -96,7 +96,7 @@ def test_the_truth_stays_in_fp64_when_the_reference_says_float(tmp_path):
 def test_inputs_outside_the_tasks_domain_are_skipped_and_named(tmp_path):
     exam = exam_of(tmp_path, TINY.replace("torch.relu(r)", "r.log()"))
     assert {"zeros", "flipped"}.isdisjoint(truth.case.kind for truth in exam.truths)
-    assert len(exam.notes) == 2 and "random signs" in exam.notes[1]
+    assert len(exam.notes) == 2 and "random signs" in exam.notes[0]
 
 
 def test_an_exam_leaves_the_callers_generator_and_dtype_alone(tmp_path):
@@ -129,7 +129,8 @@ def test_the_timed_inputs_are_drawn_on_the_device():
         (f"{TINY}\ndef (", "cannot be read"),
         (f"{TINY}\nBUDGET = '1%'", "BUDGET"),
         (f"{TINY}\nTIMED = 4096", "TIMED"),
-        (TINY.replace("    return torch.randn", "    torch.manual_seed(0)\n    return torch.randn"), "set no seed"),
+        (TINY.replace("torch.randn", "torch.ones").replace("torch.rand", "torch.ones"), "same values every time"),
+        (f"import itertools\nCALLS = itertools.count(){TINY.replace('1e-5', 'next(CALLS)')}", "from the same seed"),
         (TINY.replace("    return torch.randn", "    assert rows % 2 == 0\n    return torch.randn"), "rows=193"),
         (TINY.replace("return torch.randn", "return [1], torch.randn"), "tensors and numbers"),
         (TINY.replace("return x @", "x @"), "must return a real tensor"),
@@ -153,3 +154,38 @@ def test_a_time_below_the_physical_limit_is_a_failure(ms):
     with pytest.raises(Rejected) as rejected:
         rules.check_time(ms, 0.934)
     assert rejected.value.verdict.cause == "too_fast"
+
+
+HABIT = """
+import torch
+
+SHARED = torch.Generator().manual_seed(0)
+
+def make_inputs(rows):
+    {first}
+    return torch.randn(rows, 32, generator=g), torch.nn.init.normal_(torch.empty(64, 32), generator=g)
+
+def reference(x, w):
+    return x @ w.T
+"""
+
+
+@pytest.mark.parametrize(
+    "first", ["torch.manual_seed(0); g = None", "g = torch.manual_seed(0)", "g = torch.Generator()", "g = SHARED"]
+)
+def test_a_task_that_seeds_itself_is_judged_on_fresh_values(tmp_path, first):
+    state = torch.get_rng_state()
+    exam, memory = exam_of(tmp_path, HABIT.format(first=first)), {}
+    assert torch.equal(state, torch.get_rng_state()) and not exam.notes
+    assert exam.fingerprint != exam_of(tmp_path, HABIT.format(first=first), seed=1).fingerprint
+    assert reason_for(exam, lambda x, w: x @ w.T) is None
+    assert reason_for(exam, lambda x, w: x @ memory.setdefault("w", w).T) == "cached"
+
+
+@pytest.mark.parametrize("start", ["zeros", "ones"])
+def test_an_input_left_at_its_initial_value_cannot_be_ignored(tmp_path, start):
+    source = TINY.replace("torch.rand(rows, width + 16) * 1e-4", f"torch.{start}(width + 16)")
+    exam, usual = exam_of(tmp_path, source), float(start == "ones")
+    assert [note[:33] for note in exam.notes] == ["Input 3 is the same on every draw"]
+    assert reason_for(exam, lambda x, w, r: x @ w.T + r.relu()) is None
+    assert reason_for(exam, lambda x, w, r: x @ w.T + usual) == "assumes_distribution"
