@@ -102,6 +102,8 @@ def _add_step(chain: Chain, line: ast.stmt) -> None:
         case _:
             raise ProposerError("a line has the form `name = expression`.")
     for other in Step(name, "", ast.unparse(value), name).reads:
+        if other == "F" and other not in chain.kinds | chain.constants:
+            raise ProposerError("a line cannot use `F`. Use a tile function, such as `coda.gelu` or `coda.silu`.")
         if other not in chain.kinds and other not in chain.constants and other not in WORDS:
             raise ProposerError(f"`{other}` is not an input of `reference`, an earlier line or a number in CAPITALS.")
 

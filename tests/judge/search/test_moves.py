@@ -231,6 +231,7 @@ def test_a_chain_that_is_not_the_reference_is_called_so(run):
         ("branch + residual", "branch +", "cannot be read at `x = branch \\+`"),
         ("branch + residual", "branch + residue", "`residue` is not an input"),
         ("x = branch + residual", "branch += residual", "the form `name = expression`"),
+        ("branch + residual", "F.relu(branch)", "Use a tile function"),
         ("normed = x", "x = x", "`x` is taken"),
         ("h = normed * gamma\ny = h", "out = normed * gamma\ny = out", "`out` is taken"),
         ("a @ w_out.T", "a @ w_out.T + residual", "a GEMM takes a line of its own"),
