@@ -89,7 +89,7 @@ def truth_came_late(candidate: str) -> bool:
 
 @accepts.mistake(
     "This one is right for every tensor that it has not met, and a timer would show it the same one again and again. "
-    "Put new values in the same tensor."
+    "Put new values in one tensor, and give the candidate that very tensor each time, not a clone."
 )
 def never_refilled(candidate: str) -> bool:
     return accepts(candidate) or candidate == "remembers each tensor"
@@ -209,6 +209,12 @@ def reported_the_search_time(times: list[float], later: list[list[float]]) -> Ch
     return winner, times[winner]
 
 
+@choose.mistake("The winner is right, but that mean includes the reading that chose it. Report the last one alone.")
+def averaged_both(times: list[float], later: list[list[float]]) -> Choice:
+    winner, _ = choose(times, later)
+    return winner, sum(later[winner]) / 2
+
+
 @choose.mistake("That is the search's own leader. Its time is now fair, but the next two never had their chance.")
 def leader_only(times: list[float], later: list[list[float]]) -> Choice:
     [leader] = _shortlist(times, 1)
@@ -286,6 +292,11 @@ def no_log_sum_exps(teacher: Tensor, **inputs: Any) -> Tensor:
 @distillation_loss.mistake("The two log-sum-exps have each other's signs. Put log q = s - lse(s) into the sum again.")
 def signs_swapped(teacher: Tensor, **inputs: Any) -> Tensor:
     return no_log_sum_exps(teacher, **inputs) + teacher.logsumexp(1) - _student(**inputs).logsumexp(1)
+
+
+@distillation_loss.mistake("The norm takes the mean of the squares, and a RowSum gives their sum. Divide it by d.")
+def sum_for_mean(teacher: Tensor, **inputs: Any) -> Tensor:
+    return _divergence(teacher, _student(**inputs) / len(inputs["gamma"]) ** 0.5)
 
 
 @distillation_loss.mistake("The student's logits never got their row's scale. It must go in before both reductions.")
