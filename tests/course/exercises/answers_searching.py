@@ -29,6 +29,8 @@ def chooser(shortlist=3, report="again", repeats=1):
     def choose(times, measure):
         fresh = {int(i): min(measure(i) for _ in range(repeats)) for i in torch.tensor(times).argsort()[:shortlist]}
         winner = min(fresh, key=fresh.get)
+        if report == "both":
+            return winner, (fresh[winner] + measure(winner)) / 2
         return winner, measure(winner) if report == "again" else {"fresh": fresh, "search": times}[report][winner]
 
     return choose
@@ -106,6 +108,7 @@ ANSWERS = [
     ("winner-without-luck", chooser(), "passed"),
     ("winner-without-luck", chooser(report="fresh"), "reported_the_choosing_time"),
     ("winner-without-luck", chooser(report="search"), "reported_the_search_time"),
+    ("winner-without-luck", chooser(report="both"), "averaged_both"),
     ("winner-without-luck", chooser(shortlist=1, report="fresh"), "leader_only"),
     ("winner-without-luck", chooser(shortlist=None), "no_shortlist"),
     ("winner-without-luck", chooser(repeats=5), "measured_too_often"),
