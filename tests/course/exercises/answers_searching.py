@@ -69,10 +69,12 @@ def storing_parts(acc, rstd: Row, teacher: Tile, lse: Row) -> tuple[RowLogSumExp
     return acc * rstd, p * acc * rstd, p * teacher, acc * rstd
 
 
-def distiller(finish=lambda ps, pt, lse_s, lse_t: (pt - lse_t) - (ps - lse_s), first=start, head=parts, scaled=True):
+def distiller(
+    finish=lambda ps, pt, lse_s, lse_t: (pt - lse_t) - (ps - lse_s), first=start, head=parts, scaled=True, mean=True
+):
     def distillation_loss(a, w_down, residual, gamma, w_head, teacher):
         sumsq, h, *_ = coda.gemm(a, w_down, first, residual=residual, gamma=gamma)
-        rstd = (sumsq / len(gamma) + 1e-6).rsqrt() if scaled else 1.0
+        rstd = (sumsq / (len(gamma) if mean else 1) + 1e-6).rsqrt() if scaled else 1.0
         lse_t = normaliser.apply(teacher)
         lse_s, ps, pt, *_ = coda.gemm(h, w_head, head, rstd=rstd, teacher=teacher, lse=lse_t)
         return finish(ps, pt, lse_s, lse_t)
@@ -117,6 +119,7 @@ ANSWERS = [
     ("distillation-loss", distiller(lambda ps, pt, lse_s, lse_t: pt - ps), "no_log_sum_exps"),
     ("distillation-loss", distiller(lambda ps, pt, lse_s, lse_t: pt - ps + lse_t - lse_s), "signs_swapped"),
     ("distillation-loss", distiller(scaled=False), "never_scaled"),
+    ("distillation-loss", distiller(mean=False), "sum_for_mean"),
     ("distillation-loss", distiller(head=hasty_parts), "nan"),
     ("distillation-loss", distiller(head=storing_parts), "too_many_bytes"),
     ("distillation-loss", distiller(first=storing_start), "too_many_bytes"),
