@@ -14,8 +14,8 @@ ROOT = Path(__file__).resolve().parent.parent
 
 _REPLACEMENTS = [
     (r"[^\s\"'>]*/ipykernel_\d+/\d+\.py", "<cell>"),
-    (r"[^\s\"'>]*/site-packages/", ""),
     *((rf"(?<![\w/+]){re.escape(str(folder))}/", "") for folder in (sys.prefix, sys.base_prefix, ROOT)),
+    (r"[^\s\"'>]*/site-packages/", ""),  # only now: those folders' names may hold spaces
     (rf"(?<![\w/+]){re.escape(tempfile.gettempdir())}/", "<tmp>/"),
     (rf"(?<![\w/+]){re.escape(str(Path.home()))}/", "~/"),
     (r" at 0x[0-9a-f]{6,}", ""),
