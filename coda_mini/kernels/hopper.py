@@ -123,8 +123,8 @@ def consumer(
     ROWS: gl.constexpr = S.TILE_M // S.SHARERS  # of each tile that are mine
     EVERY: gl.constexpr = 2 // S.SHARERS  # I work on every second tile of this program, or on every one
     programs, tiles, steps = gl.num_programs(0), gl.cdiv(M, S.TILE_M) * gl.cdiv(N, S.TILE_N), gl.cdiv(K, S.TILE_K)
-    inputs = staging.with_stages(inputs, descriptors, S.STAGED_INPUTS, ROWS, S.SLICES)
-    outputs = staging.with_stages(outputs, descriptors, S.STAGED_OUTPUTS, ROWS, S.SLICES)
+    inputs = staging.with_stages(inputs, descriptors, S.STAGED_INPUTS, ROWS, S.SLICES, READ=True)
+    outputs = staging.with_stages(outputs, descriptors, S.STAGED_OUTPUTS, ROWS, S.SLICES, READ=False)
     done = 0
     for tile in range(gl.program_id(0) + ME % EVERY * programs, tiles, EVERY * programs):
         row, col = tile_origin(tile, M, N, S.TILE_M, S.TILE_N, S.GROUP)
@@ -144,7 +144,11 @@ def consumer(
 
 @gluon.jit
 def barriers(COUNT: gl.constexpr, SIGNALS: gl.constexpr) -> Value:
-    """COUNT barriers, each of which flips after SIGNALS signals."""
+    """COUNT barriers, each of which flips after SIGNALS signals.
+
+    Start only those that are used. The compiler gives an unused one's memory to other data, which the card may then
+    overwrite with the barrier's state when it switches between processes.
+    """
     array = gl.allocate_shared_memory(gl.int64, [COUNT, 1], mbarrier.MBarrierLayout())
     for i in gl.static_range(COUNT):
         mbarrier.init(array.index(i), SIGNALS)
@@ -169,7 +173,11 @@ def hopper_gemm(
 ) -> None:
     a_tiles = gl.allocate_shared_memory(a.dtype, [S.STAGES, a.block_type.shape[0], a.block_type.shape[1]], a.layout)
     w_tiles = gl.allocate_shared_memory(w.dtype, [S.STAGES, w.block_type.shape[0], w.block_type.shape[1]], w.layout)
-    ring, turn = Ring(a_tiles, w_tiles, barriers(S.STAGES, 1), barriers(S.STAGES, S.SHARERS)), barriers(2, 1)
+    ring = Ring(a_tiles, w_tiles, barriers(S.STAGES, 1), barriers(S.STAGES, S.SHARERS))
+    if S.SHARERS == 1:
+        turn = barriers(2, 1)
+    else:
+        turn = ring.full  # only to have something to pass: nobody takes turns
     staged = staged0, staged1, staged2, staged3
     gl.warp_specialize(
         [

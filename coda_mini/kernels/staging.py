@@ -18,7 +18,12 @@ tma_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
 
 @gluon.jit
 def with_stages(
-    tensors: gl.tuple, descriptors: gl.tuple, which: gl.tuple, TILE_M: gl.constexpr, SLICES: gl.constexpr
+    tensors: gl.tuple,
+    descriptors: gl.tuple,
+    which: gl.tuple,
+    TILE_M: gl.constexpr,
+    SLICES: gl.constexpr,
+    READ: gl.constexpr,
 ) -> gl.tuple:
     """`tensors`, with a stage for each whose entry in `which` picks a descriptor."""
     staged = ()  # type: gl.tuple
@@ -26,15 +31,16 @@ def with_stages(
         if which[i] < 0:
             staged = staged + (tensors[i],)
         else:
-            staged = staged + (tensors[i] + (new_stage(descriptors[which[i]], TILE_M, SLICES),),)
+            staged = staged + (tensors[i] + (new_stage(descriptors[which[i]], TILE_M, SLICES, READ),),)
     return staged
 
 
 @gluon.jit
-def new_stage(descriptor: Value, TILE_M: gl.constexpr, SLICES: gl.constexpr) -> gl.tuple:
+def new_stage(descriptor: Value, TILE_M: gl.constexpr, SLICES: gl.constexpr, READ: gl.constexpr) -> gl.tuple:
     buffer = gl.allocate_shared_memory(descriptor.dtype, descriptor.block_type.shape, descriptor.layout)
     filled = gl.allocate_shared_memory(gl.int64, [1], mbarrier.MBarrierLayout())
-    mbarrier.init(filled, 1)
+    if READ:  # never start a barrier that nobody waits for: see `hopper.barriers`
+        mbarrier.init(filled, 1)
     return descriptor, buffer, filled, TILE_M, SLICES * buffer.shape[1]
 
 
