@@ -1,5 +1,6 @@
 """What a GPU would accept, checked with none."""
 
+import re
 import sys
 import warnings
 
@@ -126,3 +127,19 @@ def test_a_failure_of_both_mainloops_is_not_blamed_on_one(monkeypatch):
     with pytest.raises(RuntimeError, match="PassManager"):
         compile_case("identity", "sm_90")
     assert config.hopper_fault is None
+
+
+@pytest.mark.parametrize("asked", [None, coda.Config(tile_n=256)], ids=["ping-pong", "shared"])
+def test_no_barrier_is_started_and_then_left_unused(asked):
+    """Its memory would go to other data, and be overwritten now and then on a GPU that processes share."""
+    ir = compile_case("residual", "sm_90", asked).compiled.asm["ttgir"]
+    started = set()
+    for region in re.split(r"partition\d+\(", ir):  # each may use the same names again
+        owners = dict(re.findall(r"(%\w+) = ttg.memdesc_index (%\w+)", region))
+        uses = {True: set(), False: set()}
+        for line in region.splitlines():
+            if "memdesc_index" not in line and "local_alloc" not in line:
+                uses["init_barrier" in line] |= {owners.get(name, name) for name in re.findall(r"%\w+", line)}
+        assert uses[True] - uses[False] == set()
+        started |= uses[True]
+    assert len(started) >= 3  # the ring's two, and the residual's
