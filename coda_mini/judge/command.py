@@ -13,6 +13,7 @@ from coda_mini.judge import assignment, console, grading, reports, submissions
 from coda_mini.judge.limits import Limits
 from coda_mini.judge.marking import Conditions
 from coda_mini.judge.results import GradingError
+from coda_mini.judge.runner import default_jobs
 from coda_mini.judge.sandbox import Sandbox, why_unavailable
 
 
@@ -46,7 +47,7 @@ def run(
             if out:
                 reports.check(out, roster.files)
             with _progress() as progress:
-                jobs = jobs or grading.default_jobs(limits.memory)
+                jobs = jobs or default_jobs(limits.memory)
                 results = grading.grade(roster, conditions, cache, jobs, fresh, progress)
             if out:
                 removed = reports.write(results, out)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from coda_mini.judge.reports import tally
 from coda_mini.judge.results import STATUSES, UNGRADED, Grade, Results, Student
+from coda_mini.judge.terminal import printable
 
 
 def describe(results: Results) -> str:
@@ -19,9 +20,7 @@ def describe(results: Results) -> str:
                 faults.setdefault(grade.outcome.message, []).append(f"{student.name}/{grade.exercise}")
     for message, where in faults.items():
         notes.append(f"NOT GRADED, through a fault in the grader: {_some(where)}. {message}")
-    text = "\n".join([*lines, *([""] if notes else []), *notes])
-    # A message can quote the student's own text, which must not drive the terminal.
-    return "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in text)
+    return printable("\n".join([*lines, *([""] if notes else []), *notes]))
 
 
 def _some(names: list[str]) -> str:

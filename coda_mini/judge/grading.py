@@ -1,14 +1,11 @@
 """Grades a class: decides which notebook answers what, and marks those not yet known, several at a time."""
 
 import dataclasses
-import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
-
-import psutil
 
 from coda_mini import __version__
 from coda_mini.course.checks import Exercise
@@ -27,12 +24,6 @@ class _Work:
     exercises: list[Exercise]
     file: Submission | None
     key: str  # empty if there is nothing to run
-
-
-def default_jobs(memory: int) -> int:
-    """One for each core, if each can have its limit of memory."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores, psutil.virtual_memory().available // memory))
 
 
 def grade(

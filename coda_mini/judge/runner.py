@@ -42,6 +42,12 @@ class Cancelled(Exception):
     """The caller no longer wants the result."""
 
 
+def default_jobs(memory: int) -> int:
+    """One for each core, if each can have its limit of memory."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(cores, psutil.virtual_memory().available // memory))
+
+
 class Child:
     """A process that imports `module` and runs its functions on request. Arguments and results travel as JSON.
 

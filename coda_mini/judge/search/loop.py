@@ -15,8 +15,9 @@ from coda_mini.judge.sandbox import why_unavailable
 from coda_mini.judge.search import chain, console, log, moves
 from coda_mini.judge.search.log import Search, SearchError
 from coda_mini.judge.search.proposals import Attempt, Proposal, Proposer, ProposerError
+from coda_mini.judge.terminal import printable
 from coda_mini.judge.verifier import verify_many
-from coda_mini.judge.verifier.report import Report, printable
+from coda_mini.judge.verifier.report import Report
 from coda_mini.judge.verifier.task import Task, find, load
 
 BEAM = 3

@@ -9,8 +9,9 @@ from typing import Any
 
 from coda_mini.judge.runner import Fault
 from coda_mini.judge.sandbox import why_unavailable
+from coda_mini.judge.terminal import printable
 from coda_mini.judge.verifier.judging import verify_many
-from coda_mini.judge.verifier.report import Report, printable, ranking
+from coda_mini.judge.verifier.report import Report, ranking
 from coda_mini.judge.verifier.task import LONGEST, Task, TaskError, find
 
 ACCEPTED, REJECTED, NOT_JUDGED = 0, 1, 2

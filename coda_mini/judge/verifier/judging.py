@@ -12,11 +12,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 
 from coda_mini.judge.limits import MB, Limits, Stopped
-from coda_mini.judge.runner import Child, Fault
+from coda_mini.judge.runner import Child, Fault, default_jobs
 from coda_mini.judge.sandbox import Sandbox, why_unavailable
 from coda_mini.judge.verifier.exam import Exam
 from coda_mini.judge.verifier.report import Report
@@ -119,10 +118,9 @@ def _sit(exam: Exam, children: _Children, peers: bool, compiled: bool, path: Pat
 
 
 def _jobs(limits: Limits, gpu: bool) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    free = psutil.virtual_memory().available
-    room = min(free, torch.cuda.mem_get_info()[0]) // GPU_CHILD if gpu else free // limits.memory
-    return max(1, min(cores, room))
+    if not gpu:
+        return default_jobs(limits.memory)
+    return max(1, min(default_jobs(GPU_CHILD), torch.cuda.mem_get_info()[0] // GPU_CHILD))
 
 
 def _environment(sandbox: Sandbox | None) -> dict[str, str]:

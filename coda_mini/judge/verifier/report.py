@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from coda_mini.judge.terminal import printable
+
 FORMAT = 1
 PEERS = {"floor": "the floor", "compile": "torch.compile"}
 
@@ -113,8 +115,3 @@ def _inline(name: str) -> str:
 
 def _cell(figure: float | None, style: str = ",") -> str:
     return "-" if figure is None else format(figure, style)
-
-
-def printable(text: str) -> str:
-    """A message can quote the candidate's own text, which must not drive the terminal."""
-    return "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in text)
