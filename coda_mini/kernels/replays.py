@@ -26,10 +26,10 @@ def describe(a: Any, w: Any, inputs: dict[str, Any], out: Any, settings: Any, fi
         return None, []
     if launches.watchers or not (settings is None or isinstance(settings, config.Config)):
         return None, []
-    out = tuple(out) if isinstance(out, list) else out
     key = [settings or config.preferred, config.dot_precision(a), torch.is_grad_enabled(), finish, *inputs]
     tensors = []
-    for value in (a, w, *inputs.values(), out):
+    for value in (a, w, *inputs.values(), tuple(out) if isinstance(out, list) else out):
+        earlier = len(tensors)
         for x in value if isinstance(value, tuple) else (value,):
             if isinstance(x, Tensor):
                 key.append((x.shape, x.stride(), x.dtype, x.get_device(), x.data_ptr() % 16, x.requires_grad))
@@ -38,9 +38,9 @@ def describe(a: Any, w: Any, inputs: dict[str, Any], out: Any, settings: Any, fi
                 key.append(repr(x))  # tells 0.0 from -0.0
             else:
                 return None, []
-        key.append(None)
-    if out is not None and any(isinstance(x, Tensor) for x in (out if isinstance(out, tuple) else (out,))):
-        key += _sharing(tensors)  # which decides whether a tensor to fill overlaps another
+        key.append(type(value))
+    if len(tensors) > earlier:  # `out` has a tensor to fill, which must not overlap another
+        key += _sharing(tensors)
     return tuple(key), tensors
 
 

@@ -54,6 +54,17 @@ def test_another_number_or_setting_has_another_key(change):
     assert key(**change) != key()
 
 
+def test_a_tuple_of_one_has_another_key_than_its_item():
+    assert len({key(), key(out=(None,)), key(x=(torch.ones(8, 8),))}) == 3
+    assert key(out=[None]) == key(out=(None,))
+
+
+def test_a_tensor_to_fill_has_another_key_where_it_overlaps_an_input():
+    x = torch.ones(16, 8)
+    assert key(x=x[:8], out=x[4:12]) != key(x=x[:8], out=x[8:])
+    assert key(x=x[:8], out=[x[4:12], None]) != key(x=x[:8], out=[x[8:], None])
+
+
 def test_a_relauncher_keeps_its_binary_loaded():
     from coda_mini.kernels.triton_internals import relauncher
 
