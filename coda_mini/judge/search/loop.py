@@ -11,12 +11,11 @@ from typing import Any
 from coda_mini import __version__
 from coda_mini.files import write_atomically
 from coda_mini.judge.limits import Limits
-from coda_mini.judge.sandbox import why_unavailable
 from coda_mini.judge.search import chain, console, log, moves
 from coda_mini.judge.search.log import Search, SearchError
 from coda_mini.judge.search.proposals import Attempt, Proposal, Proposer, ProposerError
 from coda_mini.judge.terminal import printable
-from coda_mini.judge.verifier import verify_many
+from coda_mini.judge.verifier.judging import sandbox_warning, verify_many
 from coda_mini.judge.verifier.report import Report
 from coda_mini.judge.verifier.task import Task, find, load
 
@@ -60,8 +59,8 @@ def search(
         return verify_many(found, files, peers=final, compiled=final or foreign, limits=limits, sandbox=sandbox)
 
     say(f"Searching {found.name}, with a budget of {budget} proposals. The log is {result.folder / log.LOG}")
-    if foreign and (reason := why_unavailable() if sandbox else "it was turned off"):
-        say(f"No sandbox: {reason}. Candidates run as you, with your files and the network in reach.")
+    if foreign and (warning := sandbox_warning(sandbox)):
+        say(warning)
     try:
         _explore(result, found, proposer, budget, verify, say)
         _choose(result, _best(result), verify, say)

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from coda_mini.judge.runner import Fault
-from coda_mini.judge.sandbox import why_unavailable
 from coda_mini.judge.terminal import printable
-from coda_mini.judge.verifier.judging import verify_many
+from coda_mini.judge.verifier.judging import sandbox_warning, verify_many
 from coda_mini.judge.verifier.report import Report, ranking
 from coda_mini.judge.verifier.task import LONGEST, Task, TaskError, find
 
@@ -24,8 +23,8 @@ def run(name: str, files: Sequence[Path], *, as_json: bool, sandbox: bool, **opt
         saved = [file for file in files if file.suffix.lower() in (".json", ".jsonl")]
         reports = [report for file in saved for report in _read(file, task)]
         candidates = [file for file in files if file not in saved]
-        if candidates and (reason := why_unavailable() if sandbox else "--no-sandbox was given"):
-            _say(f"No sandbox: {reason}. Candidates run as you, with your files and the network in reach.")
+        if candidates and (warning := sandbox_warning(sandbox)):
+            _say(warning)
         for report in verify_many(task, candidates, sandbox=sandbox, **options):
             reports.append(report)
             if not as_json:

@@ -117,6 +117,12 @@ def _sit(exam: Exam, children: _Children, peers: bool, compiled: bool, path: Pat
     return sitting
 
 
+def sandbox_warning(wanted: bool) -> str | None:
+    """What to tell the user if candidates will run with no sandbox."""
+    reason = why_unavailable() if wanted else "it was turned off"
+    return reason and f"No sandbox: {reason}. Candidates run as you, with your files and the network in reach."
+
+
 def _jobs(limits: Limits, gpu: bool) -> int:
     if not gpu:
         return default_jobs(limits.memory)
