@@ -27,7 +27,7 @@ def describe(a: Any, w: Any, inputs: dict[str, Any], out: Any, settings: Any, fi
     if launches.watchers or not (settings is None or isinstance(settings, config.Config)):
         return None, []
     key = [settings or config.preferred, config.dot_precision(a), torch.is_grad_enabled(), finish, *inputs]
-    tensors = []
+    tensors: list[Tensor] = []
     for value in (a, w, *inputs.values(), tuple(out) if isinstance(out, list) else out):
         earlier = len(tensors)
         for x in value if isinstance(value, tuple) else (value,):
