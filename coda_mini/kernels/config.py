@@ -33,7 +33,7 @@ class Plan(NamedTuple):
 
 HOPPER_BAND = 64  # rows that the Hopper mainloop's epilogue takes at once
 
-PING_PONG = Config("hopper", 128, 128, 64, warps=4, stages=5, slices=2, group=8, tma=True)
+PING_PONG = Config("hopper", 128, 128, 64, warps=4, stages=5, slices=2, group=4, tma=True)
 COOPERATIVE = Config("hopper", 128, 256, 64, warps=4, stages=4, slices=8, group=8, tma=True)
 
 LONG_K = 12_288  # from here on the epilogue is too small a part of a tile's time to be worth hiding

@@ -25,7 +25,7 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, warpgroup_mma, warpgroup_mma_wait
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
-from coda_mini.kernels import pacing, staging
+from coda_mini.kernels import staging
 from coda_mini.kernels.arguments import DTYPES, Work
 from coda_mini.kernels.cards import Card, card_of
 from coda_mini.kernels.config import HOPPER_BAND, in_memory_order, is_transposed, sharers, tma_can_read
@@ -64,8 +64,8 @@ class Shape(NamedTuple):
 
 @gluon.jit
 def producer(a: Value, w: Value, ring: Ring, M: int, N: int, K: int, S: Shape) -> None:
-    step, tiles = 0, gl.cdiv(M, S.TILE_M) * gl.cdiv(N, S.TILE_N)
-    for tile in range(gl.program_id(0), tiles, gl.num_programs(0)):
+    step = 0
+    for tile in range(gl.program_id(0), gl.cdiv(M, S.TILE_M) * gl.cdiv(N, S.TILE_N), gl.num_programs(0)):
         row, col = tile_origin(tile, M, N, S.TILE_M, S.TILE_N, S.GROUP)
         for k in range(0, K, S.TILE_K):
             stage, lap = step % S.STAGES, step // S.STAGES
@@ -75,8 +75,6 @@ def producer(a: Value, w: Value, ring: Ring, M: int, N: int, K: int, S: Shape) -
             staging.tma_load(a, [k, row] if S.A_TRANSPOSED else [row, k], full, ring.a_tiles.index(stage))
             staging.tma_load(w, [k, col] if S.W_TRANSPOSED else [col, k], full, ring.w_tiles.index(stage))
             step += 1
-        if S.SHARERS == 1:
-            pacing.after_tile(tile, tiles, K)
 
 
 @gluon.jit

@@ -24,7 +24,7 @@ from coda_mini.measure.timing import Progress, silent, time_all
 FORMAT = 1
 CANDIDATES = [
     Config(),
-    Config("hopper", group=4),
+    Config("hopper", group=8),
     Config("hopper", slices=4),
     Config("hopper", tile_n=256),
     Config("hopper", tile_n=256, stages=3, slices=4),
