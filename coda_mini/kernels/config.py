@@ -34,9 +34,11 @@ class Plan(NamedTuple):
 HOPPER_BAND = 64  # rows that the Hopper mainloop's epilogue takes at once
 
 PING_PONG = Config("hopper", 128, 128, 64, warps=4, stages=5, slices=2, group=4, tma=True)
+PACED = PING_PONG._replace(group=8)
 COOPERATIVE = Config("hopper", 128, 256, 64, warps=4, stages=4, slices=8, group=8, tma=True)
 
 LONG_K = 12_288  # from here on the epilogue is too small a part of a tile's time to be worth hiding
+WIDE_N = 32_000  # a vocabulary: from here on ping-pong's programs drift so far apart that `pacing` pays
 
 preferred = Config()
 hopper_fault: str | None = None  # set by the launcher, if this Triton cannot compile the Hopper mainloop
@@ -68,12 +70,18 @@ def choose(a: Tensor, w: Tensor, config: Config | None) -> Plan:
     shape = None if card else (len(a), *w.shape)
     # Wide tiles would be too few for a narrow N. If `a` is transposed, K counts tokens, which must not recompile.
     long = LONG_K <= a.shape[1] <= 8 * len(w) and a.stride(1) == 1
-    return _choose(card, a.element_size(), unaligned, long, shape, hopper_fault, config or preferred)
+    on_hopper = COOPERATIVE if long else PACED if len(w) >= WIDE_N else PING_PONG
+    return _choose(card, a.element_size(), unaligned, on_hopper, shape, hopper_fault, config or preferred)
 
 
 def sharers(tile_m: int, tile_n: int) -> int:
     """How many of the Hopper mainloop's consumers work on each tile. One's registers hold 128 x 128."""
     return 2 if tile_m * tile_n > 128 * 128 else 1
+
+
+def is_paced(config: Any) -> bool:
+    """Ping-pong gains from taller groups only while its programs are in step, so with those they keep step."""
+    return sharers(config.tile_m, config.tile_n) == 1 and config.group > PING_PONG.group
 
 
 def is_transposed(x: Tensor) -> bool:
@@ -92,7 +100,13 @@ def tma_can_read(x: Tensor) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _choose(
-    card: Card | None, itemsize: int, unaligned: str | None, long: bool, shape: Any, fault: str | None, asked: Config
+    card: Card | None,
+    itemsize: int,
+    unaligned: str | None,
+    on_hopper: Config,
+    shape: Any,
+    fault: str | None,
+    asked: Config,
 ) -> Plan:
     _check_values(asked)
     no_tma = no_hopper = None
@@ -114,8 +128,9 @@ def _choose(
         raise ValueError(f"`config` asks for TMA, but {no_tma}.")
 
     if not no_hopper and asked.mainloop != "portable":
-        wide = asked.tile_n == 256 or (long and asked in (Config(), Config("hopper")))
-        default = COOPERATIVE if wide else PING_PONG
+        default = on_hopper
+        if asked not in (Config(), Config("hopper")):  # an override changes the same settings, whatever the shape
+            default = COOPERATIVE if asked.tile_n == 256 else PING_PONG
         reason = "a Hopper card, and operands that TMA reads"
     else:
         default = _portable_default(card, itemsize, tma=not no_tma and asked.tma is not False, shape=shape)

@@ -25,10 +25,10 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, warpgroup_mma, warpgroup_mma_wait
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
-from coda_mini.kernels import staging
+from coda_mini.kernels import pacing, staging
 from coda_mini.kernels.arguments import DTYPES, Work
 from coda_mini.kernels.cards import Card, card_of
-from coda_mini.kernels.config import HOPPER_BAND, in_memory_order, is_transposed, sharers, tma_can_read
+from coda_mini.kernels.config import HOPPER_BAND, in_memory_order, is_paced, is_transposed, sharers, tma_can_read
 from coda_mini.kernels.layouts import Value
 from coda_mini.kernels.tile_io import At, tile_origin
 
@@ -56,6 +56,7 @@ class Shape(NamedTuple):
     SLICES: Any
     GROUP: Any
     SHARERS: Any  # consumers that work on each tile: 1 is ping-pong
+    PACED: Any  # the programs wait for each other now and then
     A_TRANSPOSED: Any
     W_TRANSPOSED: Any
     STAGED_INPUTS: Any  # for each, which descriptor serves it, or -1
@@ -64,8 +65,8 @@ class Shape(NamedTuple):
 
 @gluon.jit
 def producer(a: Value, w: Value, ring: Ring, M: int, N: int, K: int, S: Shape) -> None:
-    step = 0
-    for tile in range(gl.program_id(0), gl.cdiv(M, S.TILE_M) * gl.cdiv(N, S.TILE_N), gl.num_programs(0)):
+    step, first, tiles = 0, gl.program_id(0), gl.cdiv(M, S.TILE_M) * gl.cdiv(N, S.TILE_N)
+    for tile in range(first, tiles, gl.num_programs(0)):
         row, col = tile_origin(tile, M, N, S.TILE_M, S.TILE_N, S.GROUP)
         for k in range(0, K, S.TILE_K):
             stage, lap = step % S.STAGES, step // S.STAGES
@@ -75,6 +76,8 @@ def producer(a: Value, w: Value, ring: Ring, M: int, N: int, K: int, S: Shape) -
             staging.tma_load(a, [k, row] if S.A_TRANSPOSED else [row, k], full, ring.a_tiles.index(stage))
             staging.tma_load(w, [k, col] if S.W_TRANSPOSED else [col, k], full, ring.w_tiles.index(stage))
             step += 1
+        if S.PACED:
+            pacing.after_tile(tile, tiles, K)
 
 
 @gluon.jit
@@ -231,7 +234,8 @@ def launch(a: torch.Tensor, w: torch.Tensor, work: Work, config: Any) -> None:
     ]
     descriptors, which = choose_stages(work.tiles, N, config, card)
     sizes = config.tile_m, config.tile_n, config.tile_k, config.stages, config.slices, config.group
-    constants = map(gl.constexpr, (*sizes, sharers(config.tile_m, config.tile_n), is_transposed(a), is_transposed(w)))
+    schedule = sharers(config.tile_m, config.tile_n), is_paced(config)
+    constants = map(gl.constexpr, (*sizes, *schedule, is_transposed(a), is_transposed(w)))
     shape = Shape._make((*constants, which[: len(work.inputs)], which[len(work.inputs) :]))
     arguments = *operands, M, N, K, work.epilogue, work.inputs, work.outputs, *descriptors, shape
     hopper_gemm[(programs,)](*arguments, num_warps=4, enable_fp_fusion=True)

@@ -99,6 +99,15 @@ def test_a_long_k_gets_the_shared_tile_unless_n_is_narrow_or_k_may_count_tokens(
     assert "m64n256k16" in seen[0].compiled.asm["ptx"]
 
 
+def test_programs_keep_step_for_a_vocabulary_or_if_asked_for_tall_groups():
+    a, w = torch.empty(8, 64, dtype=torch.bfloat16), torch.empty(config.WIDE_N, 64, dtype=torch.bfloat16)
+    calls = [(w, None), (w[16:], coda.Config(group=8)), (w[16:], None), (w, coda.Config(tile_n=256))]
+    with compile_only(CARDS["sm_90"]), launches.watch() as seen:
+        for weight, asked in calls:
+            coda.gemm(a, weight, config=asked)
+    assert ["atom.global" in launch.compiled.asm["ptx"] for launch in seen] == [True, True, False, False]
+
+
 def fail(*_):
     raise RuntimeError("PassManager::run failed")
 

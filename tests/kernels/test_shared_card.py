@@ -47,3 +47,21 @@ def test_every_call_gives_the_same_bits_beside_another_process(name, mainloop, t
     assert torch.stack(differs).sum(0).tolist() == [0] * len(first), f"calls of {CALLS} that differ, for each output"
     assert_close(first, expected(name, a.double() @ w.double().T, inputs), TOLERANCE[a.dtype])
     assert neighbour.poll() is None
+
+
+@pytest.mark.parametrize("mainloop", ["hopper"], indirect=True)
+@pytest.mark.parametrize(("M", "K"), [(8200, 4112), (1300, 16_400)])  # a meeting after every fourth tile, or every one
+def test_programs_that_wait_for_each_other_may_share_their_counter_with_another_stream(M, K, mainloop, neighbour):
+    epilogue, a, w, inputs = make_case("residual", M, 4016, K, "cuda")
+    config = mainloop.config._replace(group=8)
+    first = coda.gemm(a, w, epilogue, config=config, **inputs)
+    assert_close(first, expected("residual", a.double() @ w.double().T, inputs), TOLERANCE[a.dtype])
+    torch.cuda.synchronize()
+    differs = []
+    for stream in [torch.cuda.Stream(), torch.cuda.Stream()] * 50:
+        with torch.cuda.stream(stream):
+            differs += [
+                (x != y).any() for x, y in zip(coda.gemm(a, w, epilogue, config=config, **inputs), first, strict=True)
+            ]
+    torch.cuda.synchronize()
+    assert not torch.stack(differs).any()
