@@ -59,12 +59,6 @@ def test_a_tuple_of_one_has_another_key_than_its_item():
     assert key(out=[None]) == key(out=(None,))
 
 
-def test_a_tensor_to_fill_has_another_key_where_it_overlaps_an_input():
-    x = torch.ones(16, 8)
-    assert key(x=x[:8], out=x[4:12]) != key(x=x[:8], out=x[8:])
-    assert key(x=x[:8], out=[x[4:12], None]) != key(x=x[:8], out=[x[8:], None])
-
-
 def test_a_relauncher_keeps_its_binary_loaded():
     from coda_mini.kernels.triton_internals import relauncher
 
@@ -86,6 +80,9 @@ def test_a_tensor_to_fill_has_another_key_wherever_it_could_overlap_differently(
 
     assert into(8) == into(8)
     assert len({into(start) for start in (None, 0, 4, 8)}) == 4
+    x = torch.ones(16, 8)
+    assert key(x=x[:8], out=x[4:12]) != key(x=x[:8], out=x[8:])
+    assert key(x=x[:8], out=[x[4:12], None]) != key(x=x[:8], out=[x[8:], None])
 
 
 def test_a_relaunched_descriptor_is_encoded_once_and_any_other_every_time():
