@@ -1,29 +1,27 @@
 """The examples in the library's pages run, and the published ratios are the recorded ones."""
 
 import re
-from pathlib import Path
 
 import pytest
 
 from coda_mini.measure import records
-
-ROOT = Path(__file__).parents[1]
+from tests.manual.pages import PAGES, blocks
 
 
 @pytest.mark.parametrize(
     ("page", "name", "shape"),
-    [("README.md", "y", (64, 256)), ("docs/epilogues.md", "sumsq", (100,)), ("docs/library.md", "logits", (2, 8, 100))],
+    [("README.md", "y", (64, 256)), ("epilogues.md", "sumsq", (100,)), ("library.md", "logits", (2, 8, 100))],
 )
 def test_the_examples_run(page, name, shape):
     namespace = {}
-    for example in re.findall(r"(?s)```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8")):
+    for example in blocks(page, "python"):
         exec(example, namespace)
     assert namespace[name].shape == shape and namespace[name].isfinite().all()
 
 
 def test_the_ratios_in_the_performance_page_are_the_recorded_ones():
     recorded, compared = {record.case: record for record in records.load()}, set()
-    for line in (ROOT / "docs/performance.md").read_text(encoding="utf-8").splitlines():
+    for line in PAGES["performance.md"].read_text(encoding="utf-8").splitlines():
         case, *cells = (cell.strip(" `") for cell in line.strip("|").split("|"))
         if case == "Case":
             headings = cells
@@ -37,6 +35,6 @@ def test_the_ratios_in_the_performance_page_are_the_recorded_ones():
 
 def test_the_readmes_headline_is_the_recorded_one():
     ms = [records.find("block", case).ms for case in ("d2048-fwd", "d2048-fwdbwd")]
-    headline = re.search(r"(?s)On an H100 at d 2048.*?\n\n", (ROOT / "README.md").read_text(encoding="utf-8"))[0]
+    headline = re.search(r"(?s)On an H100 at d 2048.*?\n\n", PAGES["README.md"].read_text(encoding="utf-8"))[0]
     wanted = [f"{case[name] / case['floor']:.2f}" for name in ("coda", "compile") for case in ms]
     assert re.findall(r"\d\.\d\d", headline) == wanted

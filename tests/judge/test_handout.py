@@ -13,11 +13,11 @@ from coda_mini.course import notebooks, workspace
 from coda_mini.judge.handout import build
 from coda_mini.judge.results import GradingError
 from tests.judge.classroom import hand_in, rows
+from tests.manual.pages import blocks
 from tests.mishaps import damage, scramble
 from tests.sample_course import cell, edit, notebook
 
-PAGE = (workspace.SOURCE / "docs" / "own-exercises.md").read_text(encoding="utf-8")
-CHECKS, IMPORTS, ANSWER, CHECK = re.findall(r"```python\n(.*?)\n```", PAGE, re.DOTALL)
+CHECKS, IMPORTS, ANSWER, CHECK = blocks("own-exercises.md", "python")
 SOLUTIONS, HANDOUT = Path("week3/week3.ipynb"), Path("handout/week3.ipynb")
 
 
@@ -37,7 +37,7 @@ def run(line):
 
 
 def test_the_page_from_top_to_bottom():
-    try_it, hand_out, grade = re.findall(r"```sh\n(.*?)\n```", PAGE, re.DOTALL)
+    try_it, hand_out, grade = blocks("own-exercises.md", "sh")
     assert "Score: 5 of 5 points." in run(try_it)
 
     run(hand_out)

@@ -1,15 +1,13 @@
 """The recipe in docs/extending.md, followed to the letter on a copy of the package."""
 
-import re
 import shutil
 import subprocess
 import sys
-import textwrap
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from tests.manual.pages import ROOT, blocks
+
 ON_HOPPER = """
 from coda_mini.measure.compile_report import compile_reports
 print(compile_reports(lambda: coda.gemm(a.half(), w.half(), peak), card="sm_90")[0].name)
@@ -18,8 +16,7 @@ print(compile_reports(lambda: coda.gemm(a.half(), w.half(), peak), card="sm_90")
 
 @pytest.mark.slow
 def test_a_new_kind_runs_and_compiles_for_hopper(tmp_path):
-    page = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
-    meaning, moving, trial = map(textwrap.dedent, re.findall(r"(?s)```python\n(.*?) *```", page))
+    meaning, moving, trial = blocks("extending.md", "python")
     kernels = shutil.copytree(ROOT / "coda_mini", tmp_path / "coda_mini") / "kernels"
     for name, code in [("kinds.py", meaning), ("tile_io.py", moving)]:
         with (kernels / name).open("a", encoding="utf-8") as file:

@@ -1,7 +1,6 @@
 """The recipes in docs/exercises.md and docs/contributing.md, followed as they are written."""
 
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -10,12 +9,9 @@ import sys
 import pytest
 
 from coda_mini.course import notebooks, stubs
+from tests.manual.pages import blocks
 from tests.notebooks.course import ROOT
 from tests.sample_course import cell
-
-
-def blocks(page, language):
-    return re.findall(rf"(?s)```{language}\n(.*?)\n```", (ROOT / "docs" / page).read_text(encoding="utf-8"))
 
 
 @pytest.fixture

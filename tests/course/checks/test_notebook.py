@@ -1,14 +1,10 @@
-import re
-from pathlib import Path
-
 import pytest
 import torch
 
 import coda_mini as coda
 from coda_mini.course.checks import CheckFailed, Unattempted, catalog, evaluate, load_exercises, read_progress
 from coda_mini.course.checks.notebook import CheckFault
-
-DOCS = Path(__file__).parents[3] / "docs" / "exercises.md"
+from tests.manual.pages import blocks
 
 
 def test_a_pass_prints_one_line_and_is_recorded(capsys, monkeypatch, tmp_path):
@@ -40,9 +36,7 @@ def test_a_wrong_first_argument_says_what_to_give():
 def recipe(tmp_path):
     """The docs' example, as an instructor's own file."""
     path = tmp_path / "my exercises.py"
-    path.write_text(
-        next(code for code in re.findall(r"```python\n(.*?)```", DOCS.read_text(), re.S) if "@exer" in code)
-    )
+    path.write_text(next(code for code in blocks("exercises.md", "python") if "@exer" in code))
     return path
 
 

@@ -1,12 +1,9 @@
-import re
-from pathlib import Path
-
 from coda_mini.course.figures.style import Picture
+from tests.manual.pages import blocks
 
 
 def test_the_examples_in_the_manual_run():
-    page = (Path(__file__).parents[3] / "docs/figures.md").read_text(encoding="utf-8")
     namespace = {}
-    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+    for example in blocks("figures.md", "python"):
         exec(example, namespace)
     assert isinstance(namespace["explorer"].picture, Picture) and "play" in namespace

@@ -1,7 +1,5 @@
 """A stand-in for the verifier's child process: the same verdicts in milliseconds, from `.reference` in fp64."""
 
-import re
-from pathlib import Path
 from unittest import mock
 
 import torch
@@ -10,6 +8,7 @@ from coda_mini.judge.search import loop
 from coda_mini.judge.verifier.report import Report
 from coda_mini.judge.verifier.task import load
 from coda_mini.kernels import custom_op
+from tests.manual.pages import blocks
 
 
 def as_tuple(x):
@@ -47,5 +46,4 @@ def use():
 
 def examples():
     """The Python in the manual's page. The first is the task of GEMM, residual, RMSNorm, GEMM."""
-    page = (Path(__file__).parents[3] / "docs/search.md").read_text(encoding="utf-8")
-    return re.findall(r"(?s)```python\n(.*?)```", page)
+    return blocks("search.md", "python")

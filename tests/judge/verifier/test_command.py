@@ -9,9 +9,10 @@ from coda_mini.cli import app
 from coda_mini.judge.verifier import Report, ranking, verify
 from coda_mini.judge.verifier.task import LONGEST, read_source
 from tests.judge.verifier.entries import BROKEN, CHEATS, FATAL, GPU_CHEATS, write
+from tests.manual.pages import PAGES, blocks
 
-MANUAL = (Path(__file__).parents[3] / "docs/verifying.md").read_text(encoding="utf-8")
-CANDIDATE, _, TASK = re.findall(r"(?s)```python\n(.*?)```", MANUAL)
+MANUAL = PAGES["verifying.md"].read_text(encoding="utf-8")
+CANDIDATE, _, TASK = blocks("verifying.md", "python")
 
 
 def invoke(*arguments):
