@@ -4,19 +4,24 @@ Names load on first use, so importing the package is quick and needs neither tor
 """
 
 import importlib
+import sys
 from typing import Any
 
 import wrapt
 
+from coda_mini import moved_modules
+
 __version__ = "0.1.0"
 
+sys.meta_path.append(moved_modules.Finder())
+
 _EXPORTS = {
-    "kernels.decorator": "epilogue",
-    "kernels.kinds": "Tile Row Col Scalar ColIndex Pair Table RowSum ColSum RowLogSumExp",
-    "kernels.symbolic": "EpilogueError",
-    "kernels.tile_functions": "abs cos erf exp gelu log maximum minimum relu rsqrt sigmoid silu sin sqrt tanh where",
-    "kernels.config": "Config plan",
-    "kernels.gemm": "gemm",
+    "runtime.epilogue": "epilogue",
+    "compiler.kinds": "Tile Row Col Scalar ColIndex Pair Table RowSum ColSum RowLogSumExp",
+    "compiler.tracer": "EpilogueError",
+    "compiler.ops": "abs cos erf exp gelu log maximum minimum relu rsqrt sigmoid silu sin sqrt tanh where",
+    "runtime.config": "Config plan",
+    "runtime.api": "gemm",
     "nn.convert": "from_hf",
     "measure.traffic": "traffic",
     "course.race": "race",
@@ -43,4 +48,4 @@ def __dir__() -> list[str]:
 @wrapt.when_imported("triton")
 def _run_cpu_tensors_in_the_interpreter(_triton: object) -> None:
     """Runs now if Triton is loaded, or else as soon as it is, so the order of imports does not matter."""
-    importlib.import_module("coda_mini.kernels.triton_internals")
+    importlib.import_module("coda_mini.interpreter.triton_internals")

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from coda_mini import __version__
-from coda_mini.judge.limits import MB, Limits
+from coda_mini.judge.sandbox.limits import MB, Limits
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 hub = typer.Typer(no_args_is_help=True, help="Run a room on JupyterHub. Needs root.")
@@ -35,7 +35,7 @@ def _reported(*expected: type[Exception]) -> Iterator[None]:
 @contextmanager
 def _writing(if_interrupted: str, *expected: type[Exception]) -> Iterator[None]:
     """As `_reported`, for a command that cleans up and says what is left when it is interrupted or killed."""
-    from coda_mini.course.writing import stopping_cleanly
+    from coda_mini.workshop.folder_lock import stopping_cleanly
 
     with _reported(*expected), stopping_cleanly(if_interrupted):
         yield
@@ -68,14 +68,14 @@ def lab(
     browser: Annotated[bool, typer.Option(help="Open a browser, or only print the address.")] = True,
 ) -> None:
     """Open the course in JupyterLab, copying it to DIR first. Your work there is never overwritten."""
-    from coda_mini.course import jupyter, workspace
+    from coda_mini.workshop import course_copy, lab
 
-    with _reported(workspace.WorkspaceError):
-        folder = folder or workspace.find()
-        for name in workspace.update(folder):
+    with _reported(course_copy.WorkspaceError):
+        folder = folder or course_copy.find()
+        for name in course_copy.update(folder):
             print(f"Kept your {name}. The course has a newer one: to get it, move yours away and run this again.")
         print(f"The course is in {folder.resolve()}. Stop JupyterLab with Ctrl-C.", flush=True)
-        jupyter.launch(folder, workspace.FIRST_LESSON, port=port, browser=browser)
+        lab.launch(folder, course_copy.FIRST_LESSON, port=port, browser=browser)
 
 
 @app.command()
@@ -87,16 +87,16 @@ def present(
     browser: Annotated[bool, typer.Option(help="Open a browser, or only print the address.")] = True,
 ) -> None:
     """Show a lesson as slides, with its cells and widgets live. Needs no network."""
-    from coda_mini.course import jupyter, notebooks, slides, workspace
+    from coda_mini.workshop import course_copy, lab, notebook_io, present
 
-    with _reported(notebooks.NotebookError, workspace.WorkspaceError):
-        page, folder = slides.find(lesson), workspace.find()
+    with _reported(notebook_io.NotebookError, course_copy.WorkspaceError):
+        page, folder = present.find(lesson), course_copy.find()
         if notes:
-            print(slides.speaker_notes((folder if (folder / page).exists() else workspace.SOURCE) / page))
+            print(present.speaker_notes((folder if (folder / page).exists() else course_copy.SOURCE) / page))
             return
-        workspace.update(folder)
+        course_copy.update(folder)
         print("Space turns the page, N opens the speaker notes, R runs every cell. Stop with Ctrl-C.", flush=True)
-        jupyter.launch(folder, page, port=port, browser=browser, view=slides.view(run), extra=slides.prepare_jupyter())
+        lab.launch(folder, page, port=port, browser=browser, view=present.view(run), extra=present.prepare_jupyter())
 
 
 @app.command()
@@ -105,15 +105,15 @@ def doctor(
     plan: Annotated[str | None, typer.Option(help="Warm only for this plan: 90-minute, half-day or one-day.")] = None,
 ) -> None:
     """Say what this machine can run, and how to mend what it cannot."""
-    from coda_mini.course import workspace
-    from coda_mini.course.doctor import examine
+    from coda_mini.workshop import course_copy
+    from coda_mini.workshop.doctor import examine
 
     findings, broken = examine(), False
     if warm or plan:
-        from coda_mini.course import warming
+        from coda_mini.workshop import warm_up
 
-        with _reported(workspace.WorkspaceError):
-            findings = itertools.chain(findings, warming.warm(warming.notebooks_of(plan or "all")))
+        with _reported(course_copy.WorkspaceError):
+            findings = itertools.chain(findings, warm_up.warm(warm_up.notebooks_of(plan or "all")))
     for finding in findings:
         print(finding, flush=True)
         broken |= finding.status == "broken"
@@ -129,11 +129,13 @@ def reset(
     ] = None,
 ) -> None:
     """Back up an exercise's notebook, then restore that one exercise's stub."""
-    from coda_mini.course import notebooks, workspace
-    from coda_mini.course.reset import reset_exercise
+    from coda_mini.workshop import course_copy, notebook_io
+    from coda_mini.workshop.reset import reset_exercise
 
-    with _writing("Your notebook is unchanged, or is in backups/.", notebooks.NotebookError, workspace.WorkspaceError):
-        notebook, backup = reset_exercise(exercise, folder or workspace.find())
+    with _writing(
+        "Your notebook is unchanged, or is in backups/.", notebook_io.NotebookError, course_copy.WorkspaceError
+    ):
+        notebook, backup = reset_exercise(exercise, folder or course_copy.find())
     if backup:
         print(f"Saved your notebook as {backup}")
     print(f"Reset {exercise} in {notebook}\nIf it is open in JupyterLab, choose File > Reload Notebook from Disk.")
@@ -160,14 +162,14 @@ def grade(
     fresh: Annotated[bool, typer.Option("--fresh", help="Run again the notebooks already graded.")] = False,
 ) -> None:
     """Grade your own exercises, or a whole class's. Needs no GPU."""
-    from coda_mini.course import workspace
-    from coda_mini.judge.results import GradingError
+    from coda_mini.judge.grading.results import GradingError
+    from coda_mini.workshop import course_copy
 
     with _writing("The notebooks graded so far are kept: run the same command to go on.", GradingError):
-        from coda_mini.judge.command import run
+        from coda_mini.judge.grading.command import run
 
         complete = run(
-            paths or [workspace.find() / "exercises"],
+            paths or [course_copy.find() / "exercises"],
             out=out,
             lessons=lesson or [],
             exercises=exercises,
@@ -219,14 +221,16 @@ def search(
     """Search for a task's fastest kernel, by moves on its declared chain or with a language model."""
     if (endpoint, model, max_tokens) != (None, None, None) and not (endpoint and model):
         raise typer.BadParameter("A language model needs both --endpoint and --model.")
-    from coda_mini.judge.runner import Fault
-    from coda_mini.judge.search import ProposerError, SearchError, chat, loop
+    from coda_mini.judge.sandbox.runner import Fault
+    from coda_mini.judge.search import ProposerError, SearchError, beam_search, chat_proposer
     from coda_mini.judge.verifier import TaskError
 
     with _writing("A new search will start in a new folder.", Fault, ProposerError, SearchError, TaskError):
-        key, limits = os.environ.get(chat.KEY_VARIABLE), Limits(seconds=timeout, memory=memory * MB)
-        proposer = chat.proposer(endpoint, model, key=key, max_tokens=max_tokens) if endpoint and model else None
-        result = loop.search(task, proposer, budget=budget, out=out, limits=limits, sandbox=sandbox)
+        key, limits = os.environ.get(chat_proposer.KEY_VARIABLE), Limits(seconds=timeout, memory=memory * MB)
+        proposer = (
+            chat_proposer.proposer(endpoint, model, key=key, max_tokens=max_tokens) if endpoint and model else None
+        )
+        result = beam_search.search(task, proposer, budget=budget, out=out, limits=limits, sandbox=sandbox)
     raise typer.Exit(int(result.winner is None))
 
 
@@ -242,9 +246,9 @@ def handout(
     ] = False,
 ) -> None:
     """Build exercises to hand out, with no solutions in them."""
-    from coda_mini.course.notebooks import NotebookError
-    from coda_mini.judge.handout import build
-    from coda_mini.judge.results import GradingError
+    from coda_mini.judge.grading.handout import build
+    from coda_mini.judge.grading.results import GradingError
+    from coda_mini.workshop.notebook_io import NotebookError
 
     with _writing("Run the same command to finish the handout.", GradingError, NotebookError):
         files = build(solutions or [], out, with_checks)
@@ -258,10 +262,10 @@ def export(
     notes: Annotated[bool, typer.Option("--notes", help="Include the speaker notes.")] = False,
 ) -> None:
     """Write the course as static HTML, to read with no network and nothing installed."""
-    from coda_mini.course import export as pages
-    from coda_mini.course import notebooks, workspace
+    from coda_mini.workshop import course_copy, notebook_io
+    from coda_mini.workshop import export as pages
 
-    with _writing("Run the same command to finish the export.", notebooks.NotebookError, workspace.WorkspaceError):
+    with _writing("Run the same command to finish the export.", notebook_io.NotebookError, course_copy.WorkspaceError):
         written = pages.export(out, solutions=solutions, notes=notes)
     print(f"Wrote {len(written)} pages. Open {out / pages.INDEX}")
 
@@ -277,8 +281,8 @@ def bench(
     chart: Annotated[Path | None, typer.Option(dir_okay=False, help="Also draw them in this PNG file.")] = None,
 ) -> None:
     """Time the fused kernels against PyTorch and bare cuBLAS on this GPU."""
-    from coda_mini.course.bench import bench as run
     from coda_mini.measure.records import BenchError
+    from coda_mini.workshop.bench import bench as run
 
     with _writing("The cases that finished are shown above, and recorded if you asked for that.", BenchError):
         run(
@@ -295,7 +299,7 @@ def bench(
 @hub.command("add")
 def hub_add(names: Annotated[list[str], typer.Argument(metavar="NAME...", help="Logins, such as seat01.")]) -> None:
     """Give each learner an account and a copy of the course, and print the passwords."""
-    from coda_mini.course.hub import HubError, add
+    from coda_mini.workshop.hub import HubError, add
 
     with _reported(HubError):
         for name, password in add(names):
@@ -308,7 +312,7 @@ def hub_start(
     state: Annotated[Path, typer.Option(file_okay=False, help="For the hub's database.")] = _HUB_STATE,
 ) -> None:
     """Serve the room on 127.0.0.1:8000. Other options, such as --port=8443, go to JupyterHub."""
-    from coda_mini.course.hub import HubError, start
+    from coda_mini.workshop.hub import HubError, start
 
     with _reported(HubError):
         start(state, context.args)
@@ -317,7 +321,7 @@ def hub_start(
 @hub.command("collect")
 def hub_collect(out: Annotated[Path, typer.Option(file_okay=False, help="A new folder.")]) -> None:
     """Copy every learner's saved exercises, for `coda-mini grade`."""
-    from coda_mini.course.hub import HubError, collect
+    from coda_mini.workshop.hub import HubError, collect
 
     with _reported(HubError):
         for line in collect(out):
@@ -331,7 +335,7 @@ def hub_remove(
     state: Annotated[Path, typer.Option(file_okay=False, help="As given to `hub start`.")] = _HUB_STATE,
 ) -> None:
     """Delete learners' accounts and all their work. Stop the hub first."""
-    from coda_mini.course.hub import HubError, remove
+    from coda_mini.workshop.hub import HubError, remove
 
     if not yes:
         typer.confirm(f"Delete the accounts and all the files of {', '.join(names)}?", abort=True)

@@ -2,10 +2,11 @@
 
 from torch import Tensor
 
-from coda_mini.kernels import arguments, epilogues
-from coda_mini.kernels.gemm import gemm
+from coda_mini import epilogues
 from coda_mini.nn import autograd, loss
 from coda_mini.nn.norm import Norm
+from coda_mini.runtime import arguments
+from coda_mini.runtime.api import gemm
 
 __all__ = ["linear_cross_entropy", "linear_norm_linear", "linear_swiglu"]
 

@@ -1,8 +1,11 @@
 import importlib.util
 import re
+from typing import NamedTuple
 
 import pytest
 import torch
+
+from coda_mini import Config
 
 # Tests run two at a time, and their tensors are too small to gain from threads.
 torch.set_num_threads(1)
@@ -34,3 +37,23 @@ def pytest_runtest_makereport():
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+class Mainloop(NamedTuple):
+    device: str
+    config: Config
+
+
+MAINLOOPS = {
+    "interpreter": Mainloop("cpu", Config(tile_m=64, tile_n=64, tile_k=64, slices=2)),
+    "portable": Mainloop("cuda", Config("portable")),
+    "hopper": Mainloop("cuda", Config("hopper")),
+}
+
+
+@pytest.fixture(params=[pytest.param(x, marks=[pytest.mark.gpu] * (x != "interpreter")) for x in MAINLOOPS])
+def mainloop(request):
+    if request.param == "hopper" and torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs a Hopper card")
+    torch.manual_seed(0)
+    return MAINLOOPS[request.param]

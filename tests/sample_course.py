@@ -1,6 +1,6 @@
 """A tiny course, for testing the machinery apart from the real lessons."""
 
-from coda_mini.course import notebooks, stubs
+from coda_mini.workshop import notebook_io, stubs
 
 NAME = "01_sample.ipynb"
 
@@ -30,15 +30,15 @@ def solutions():
 
 
 def write_course(folder):
-    notebooks.write(folder / "lessons" / "00_start_here.ipynb", notebook(cell("# Start", kind="markdown")))
-    notebooks.write(folder / "solutions" / NAME, solutions())
+    notebook_io.write(folder / "lessons" / "00_start_here.ipynb", notebook(cell("# Start", kind="markdown")))
+    notebook_io.write(folder / "solutions" / NAME, solutions())
     stubs.regenerate(folder / "solutions" / NAME, folder / "exercises" / NAME)
     return folder
 
 
 def edit(path, old, new):
-    edited = notebooks.read(path)
+    edited = notebook_io.read(path)
     assert any(old in each["source"] for each in edited["cells"])
     for each in edited["cells"]:
         each["source"] = each["source"].replace(old, new)
-    notebooks.write(path, edited)
+    notebook_io.write(path, edited)

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from coda_mini import __version__
 from coda_mini.cli import app
-from coda_mini.course import workspace
+from coda_mini.workshop import course_copy
 from tests.sample_course import NAME, edit, write_course
 
 
@@ -43,8 +43,8 @@ def test_doctor_finds_this_machine_fit():
 
 
 def test_reset(tmp_path, monkeypatch):
-    monkeypatch.setattr(workspace, "SOURCE", write_course(tmp_path / "source"))
-    workspace.update(tmp_path / "copy")
+    monkeypatch.setattr(course_copy, "SOURCE", write_course(tmp_path / "source"))
+    course_copy.update(tmp_path / "copy")
     path = tmp_path / "copy" / "exercises" / NAME
     edit(path, "size = ...", "size = 7")
     monkeypatch.chdir(path.parent)

@@ -8,7 +8,16 @@ from pathlib import Path
 import coda_mini
 
 PACKAGE = Path(coda_mini.__file__).parent
-LAYERS = [{"files"}, {"kernels"}, {"nn", "functional"}, {"measure"}, {"course"}, {"judge"}, {"cli", "__main__"}]
+LAYERS = [
+    {"files", "paths", "gpus", "moved_modules"},
+    {"kernels", "compiler", "runtime", "interpreter", "epilogues"},
+    {"nn", "functional"},
+    {"measure"},
+    {"course"},
+    {"workshop"},
+    {"judge"},
+    {"cli", "__main__"},
+]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from coda_mini.course import notebooks, stubs, workspace
+from coda_mini.workshop import course_copy, notebook_io, stubs
 from tests.sample_course import edit
 
 ROOT = Path(__file__).parent.parent
@@ -82,11 +82,11 @@ def test_lab_serves_a_copy_behind_a_token_and_opens_on_the_first_lesson(tmp_path
     (tmp_path / "jupyter" / "jupyter_server_config.py").write_text("c.ServerApp.ip = '127.0.0.2'")
     with lab([sys.executable, "-m", "coda_mini", "lab", "my course"], tmp_path / "empty") as address:
         server, token = address.split("/lab/")[0], address.split("token=")[1]
-        assert f"/lab/tree/{workspace.FIRST_LESSON}?" in address
-        assert fetch(f"{server}/api/contents/{workspace.FIRST_LESSON}?token={token}")["type"] == "notebook"
+        assert f"/lab/tree/{course_copy.FIRST_LESSON}?" in address
+        assert fetch(f"{server}/api/contents/{course_copy.FIRST_LESSON}?token={token}")["type"] == "notebook"
         with pytest.raises(urllib.error.HTTPError, match="403"):
-            fetch(f"{server}/api/contents/{workspace.FIRST_LESSON}")
-    assert (tmp_path / "empty" / "my course" / workspace.FIRST_LESSON).is_file()
+            fetch(f"{server}/api/contents/{course_copy.FIRST_LESSON}")
+    assert (tmp_path / "empty" / "my course" / course_copy.FIRST_LESSON).is_file()
 
 
 @pytest.fixture
@@ -107,7 +107,7 @@ class Learner:
 
     def __init__(self, home):
         self.site, self.folder = home / "site packages", home / "empty"
-        self.course = self.folder / workspace.DEFAULT_FOLDER
+        self.course = self.folder / course_copy.DEFAULT_FOLDER
         self.program = [sys.executable, self.site / "bin" / "coda-mini"]
         self.variables = {"PYTHONPATH": str(self.site), "XDG_CACHE_HOME": str(home / "cache")}
         self.folder.mkdir()
@@ -138,10 +138,10 @@ def learner(tmp_path):
 def test_a_wheel_gives_the_whole_product_away_from_the_checkout(source, learner):
     learner.install_wheel_of(source)
     learner.open_the_course()
-    assert [name for name in workspace.originals() if not (learner.course / name).is_file()] == []
-    assert (learner.site / "coda_mini/course/deck/coda-mini-slides/static/slides.js").is_file()
+    assert [name for name in course_copy.originals() if not (learner.course / name).is_file()] == []
+    assert (learner.site / "coda_mini/workshop/deck/coda-mini-slides/static/slides.js").is_file()
     assert learner.run(sys.executable, "-c", "import coda_mini as c; print(c.__file__)").startswith(str(learner.site))
-    learner.run(sys.executable, "-m", "pytest", "--nbval-lax", "--nbval-current-env", workspace.FIRST_LESSON)
+    learner.run(sys.executable, "-m", "pytest", "--nbval-lax", "--nbval-current-env", course_copy.FIRST_LESSON)
     assert json.loads(learner.run(*learner.program, "bench", "--recorded", "--json"))[0]["ms"]["coda"] > 0
 
     shutil.copy(learner.course / "solutions" / LESSON, learner.course / "exercises")
@@ -156,13 +156,13 @@ def test_an_upgrade_from_a_git_url_keeps_answers_and_renews_the_rest(source, lea
     learner.install_wheel_of(source)
     learner.open_the_course()
     answered = learner.course / "exercises" / LESSON
-    exercise = stubs.exercises_in(notebooks.read(answered))[0]
+    exercise = stubs.exercises_in(notebook_io.read(answered))[0]
     edit(answered, exercise.answer["source"], "my_answer = 1")
     work = answered.read_bytes()
 
-    changed = [*source.glob("solutions/0[23]_*.ipynb"), source / workspace.FIRST_LESSON]
+    changed = [*source.glob("solutions/0[23]_*.ipynb"), source / course_copy.FIRST_LESSON]
     for path in changed:
-        title = notebooks.read(path)["cells"][0]["source"]
+        title = notebook_io.read(path)["cells"][0]["source"]
         edit(path, title, f"{title} Now longer.")
         if path.parent.name == "solutions":
             stubs.regenerate(path, source / "exercises" / path.name)

@@ -10,9 +10,9 @@ import pytest
 from typer.testing import CliRunner
 
 from coda_mini.cli import app
-from coda_mini.course import notebooks, workspace, writing
 from coda_mini.files import DRAFTS
-from tests.judge.classroom import FILE, hand_in
+from coda_mini.workshop import course_copy, folder_lock, notebook_io
+from tests.judge.grading.classroom import FILE, hand_in
 from tests.mishaps import full_disk
 
 # Each writes under out/, and the number is of the write that goes wrong.
@@ -36,7 +36,7 @@ app(sys.argv[3:])
 @pytest.fixture(autouse=True)
 def work(tmp_path, monkeypatch):
     """A learner's answers, and a class that needs no kernel."""
-    answers = (workspace.SOURCE / "solutions" / FILE).read_bytes()
+    answers = (course_copy.SOURCE / "solutions" / FILE).read_bytes()
     hand_in(tmp_path, {f"in/ana/{FILE}": b"", f"in/bob/{FILE}": b"{", "answers.ipynb": answers})
     monkeypatch.chdir(tmp_path)
 
@@ -103,7 +103,7 @@ def test_a_write_that_the_system_cuts_short(tmp_path):
 def test_two_at_once_take_turns(tmp_path, name):
     before, first = prepare(tmp_path, name), COMMANDS[name][0]
     second = [{"zero-point": "dequantise-late"}.get(word, word) for word in first]
-    with writing.sole_use_of(tmp_path / "out"):
+    with folder_lock.sole_use_of(tmp_path / "out"):
         processes = [start("-m", "coda_mini", *arguments) for arguments in (first, second)]
         for process in processes:
             assert any("Waiting for another run" in line for line in process.stdout)
@@ -111,7 +111,7 @@ def test_two_at_once_take_turns(tmp_path, name):
     said = [process.communicate(timeout=300)[0] for process in processes]
     assert [process.returncode for process in processes] == [0, 0], said
     if name == "reset":
-        cells = notebooks.read(tmp_path / "out/exercises" / FILE)["cells"]
-        assert sum(notebooks.has_blank(cell["source"]) for cell in cells if cell["cell_type"] == "code") == 2
+        cells = notebook_io.read(tmp_path / "out/exercises" / FILE)["cells"]
+        assert sum(notebook_io.has_blank(cell["source"]) for cell in cells if cell["cell_type"] == "code") == 2
     if name == "grade":
         assert len(json.loads((tmp_path / "out/results.json").read_text())["students"]) == 2

@@ -12,8 +12,8 @@ import jupytext
 import typer
 from nbclient.exceptions import CellExecutionError
 
-from coda_mini.course import notebooks, stubs, warming
-from coda_mini.course.notebooks import Cell, Notebook, NotebookError
+from coda_mini.workshop import notebook_io, stubs, warm_up
+from coda_mini.workshop.notebook_io import Cell, Notebook, NotebookError
 from tools import outputs
 
 SLIDE_TYPES = {"slide", "subslide", "fragment", "skip", "notes", "-"}
@@ -57,7 +57,7 @@ def normalise(notebook: Notebook) -> Notebook:
 
 def execute(path: Path) -> Notebook:
     """Run a notebook in a new kernel, in its own folder, and return it with cleaned outputs."""
-    notebook = warming.execute(path, path.parent)
+    notebook = warm_up.execute(path, path.parent)
     for cell in notebook["cells"]:
         if cell["cell_type"] == "code":
             cell["outputs"] = outputs.clean(cell["outputs"])
@@ -70,10 +70,10 @@ def ruff(*arguments: str | Path) -> bool:
 
 def build(path: Path, script: Path | None, run: bool) -> bool:
     """Build one notebook, and say whether it and its exercises came out clean."""
-    notebooks.write(path, normalise(from_script(script) if script else notebooks.read(path)))
+    notebook_io.write(path, normalise(from_script(script) if script else notebook_io.read(path)))
     clean = ruff("format", path)
     started = time.monotonic()
-    notebooks.write(path, normalise(execute(path) if run else notebooks.read(path)))
+    notebook_io.write(path, normalise(execute(path) if run else notebook_io.read(path)))
     print(f"{path}: {path.stat().st_size // 1000} kB" + (f", ran in {time.monotonic() - started:.0f} s" if run else ""))
     clean &= ruff("check", path)
     if path.resolve().parent.name == "solutions":

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 from playwright.sync_api import Page, sync_playwright
 
-from coda_mini.course import slides, workspace
+from coda_mini.workshop import course_copy, present
 from tools import browser
 
 FOOTER = ".coda-footer"
@@ -56,7 +56,7 @@ class Projector:
     def open(self, name: str, *, run: bool) -> None:
         self.page.goto("about:blank")
         self.faults.clear()
-        self.page.goto(f"{self.url}{slides.view(run)}/tree/{slides.find(name)}")
+        self.page.goto(f"{self.url}{present.view(run)}/tree/{present.find(name)}")
         state = "/^(live|stopped)/" if run else "/^stored/"
         self.page.wait_for_function(f"{state}.test(document.querySelector('{FOOTER}')?.dataset.state)")
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")
@@ -85,7 +85,7 @@ def projector() -> Iterator[Projector]:
     """Run `coda-mini present` on a fresh copy of the course. A request to any other server is a fault."""
     with tempfile.TemporaryDirectory() as scratch:
         root, home = Path(scratch, "course"), Path(scratch, "home")
-        workspace.update(root)
+        course_copy.update(root)
         command = ["env", f"XDG_CACHE_HOME={home}", sys.executable, "-m", "coda_mini", "present", "00", "--no-browser"]
         with browser.serve(command, root, home) as server, sync_playwright() as playwright:
             page = browser.launch_chromium(playwright).new_page(viewport={"width": 1280, "height": 720})

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 import coda_mini as coda
-from coda_mini.kernels import epilogues
+from coda_mini import epilogues
 
 
 def microseconds(call: Callable[[], Any]) -> float:

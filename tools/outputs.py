@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from coda_mini.course.figures.saving import WIDGET_VIEW
+from coda_mini.course.figures.widget_snapshot import WIDGET_VIEW
 
 Output = dict[str, Any]
 

@@ -16,14 +16,14 @@ from pathlib import Path
 
 import psutil
 
-from coda_mini.course import notebooks, workspace
+from coda_mini.workshop import course_copy, notebook_io
 
 
 def write_class(solutions: Path, students: int, folder: Path) -> None:
     for number in range(students):
-        notebook = notebooks.read(solutions)
+        notebook = notebook_io.read(solutions)
         next(cell for cell in notebook["cells"] if cell["cell_type"] == "code")["source"] += f"\n# {number}"
-        notebooks.write(folder / f"student{number}" / solutions.name, notebook)
+        notebook_io.write(folder / f"student{number}" / solutions.name, notebook)
 
 
 def measure(solutions: Path, students: int) -> str:
@@ -61,11 +61,13 @@ def _children_cpu() -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("lesson", choices=sorted(path.name[:2] for path in workspace.SOURCE.glob("solutions/*.ipynb")))
+    parser.add_argument(
+        "lesson", choices=sorted(path.name[:2] for path in course_copy.SOURCE.glob("solutions/*.ipynb"))
+    )
     parser.add_argument("students", type=int, nargs="+")
     arguments = parser.parse_args()
     for students in arguments.students:
-        print(measure(next(workspace.SOURCE.glob(f"solutions/{arguments.lesson}_*.ipynb")), students), flush=True)
+        print(measure(next(course_copy.SOURCE.glob(f"solutions/{arguments.lesson}_*.ipynb")), students), flush=True)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from coda_mini.course import workspace
+from coda_mini.paths import SOURCE
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Contents:
         return "\n".join(lines)
 
 
-def contents(folder: Path = workspace.SOURCE) -> Contents:
+def contents(folder: Path = SOURCE) -> Contents:
     """The lessons that the course in `folder` holds, with this learner's progress."""
     from coda_mini.course.checks import catalog, read_progress
 

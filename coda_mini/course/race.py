@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from coda_mini.course.progress_bar import progress_bar
-from coda_mini.course.results import Race
+from coda_mini.course.race_table import Race
 from coda_mini.measure import records
-from coda_mini.measure.contest import Contest, Contestant, may_use_gpu, qualify, time_contest
+from coda_mini.measure.benchmark import Contest, Contestant, may_use_gpu, qualify, time_contest
 
 COMPILED = "torch.compile"
 

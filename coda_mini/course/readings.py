@@ -12,10 +12,10 @@ import torch
 from coda_mini.course.machine import Machine
 from coda_mini.course.progress_bar import progress_bar
 from coda_mini.measure import records
+from coda_mini.measure.benchmark import provenance
 from coda_mini.measure.card import ceilings
-from coda_mini.measure.contest import provenance
+from coda_mini.measure.gpu_lock import turn
 from coda_mini.measure.records import Record
-from coda_mini.measure.turns import turn
 
 Table = list[dict[str, Any]]  # rows with the same keys
 

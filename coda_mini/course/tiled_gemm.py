@@ -9,7 +9,7 @@ import torch
 import triton
 import triton.language as tl
 
-from coda_mini.kernels.cards import card_of
+from coda_mini.gpus import card_of
 
 
 def tiles_for(a: torch.Tensor) -> dict[str, int]:

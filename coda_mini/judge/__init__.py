@@ -1,1 +1,1 @@
-"""Running other people's code under limits, and grading it. See docs/grading.md."""
+"""Judging other people's code: grading notebooks, verifying a kernel, and searching for a fast one."""

@@ -1,1 +1,1 @@
-"""Epilogues, the two mainloops that run them, and the CPU interpreter. Start with `decorator`, then `gemm`."""
+"""Device code: the two mainloops, the elementwise kernel, and the tile I/O that they share."""

@@ -25,12 +25,12 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, warpgroup_mma, warpgroup_mma_wait
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
-from coda_mini.kernels import pacing, staging
-from coda_mini.kernels.arguments import DTYPES, Work
-from coda_mini.kernels.cards import Card, card_of
-from coda_mini.kernels.config import HOPPER_BAND, in_memory_order, is_paced, is_transposed, sharers, tma_can_read
+from coda_mini.gpus import Card, card_of
+from coda_mini.kernels import grid_sync, tma_epilogue
 from coda_mini.kernels.layouts import Value
 from coda_mini.kernels.tile_io import At, tile_origin
+from coda_mini.runtime.arguments import DTYPES, Work
+from coda_mini.runtime.config import HOPPER_BAND, in_memory_order, is_paced, is_transposed, sharers, tma_can_read
 
 # The epilogue takes a tile in bands of 64 rows. For the same registers its slices are then twice as
 # wide, and each row of one is a whole 128-byte line of memory.
@@ -73,11 +73,11 @@ def producer(a: Value, w: Value, ring: Ring, M: int, N: int, K: int, S: Shape) -
             full = ring.full.index(stage)
             mbarrier.wait(ring.empty.index(stage), (lap & 1) ^ 1)
             mbarrier.expect(full, a.block_type.nbytes + w.block_type.nbytes)
-            staging.tma_load(a, [k, row] if S.A_TRANSPOSED else [row, k], full, ring.a_tiles.index(stage))
-            staging.tma_load(w, [k, col] if S.W_TRANSPOSED else [col, k], full, ring.w_tiles.index(stage))
+            tma_epilogue.tma_load(a, [k, row] if S.A_TRANSPOSED else [row, k], full, ring.a_tiles.index(stage))
+            tma_epilogue.tma_load(w, [k, col] if S.W_TRANSPOSED else [col, k], full, ring.w_tiles.index(stage))
             step += 1
         if S.PACED:
-            pacing.after_tile(tile, tiles, K)
+            grid_sync.after_tile(tile, tiles, K)
 
 
 @gluon.jit
@@ -126,13 +126,13 @@ def consumer(
     ROWS: gl.constexpr = S.TILE_M // S.SHARERS  # of each tile that are mine
     EVERY: gl.constexpr = 2 // S.SHARERS  # I work on every second tile of this program, or on every one
     programs, tiles, steps = gl.num_programs(0), gl.cdiv(M, S.TILE_M) * gl.cdiv(N, S.TILE_N), gl.cdiv(K, S.TILE_K)
-    inputs = staging.with_stages(inputs, descriptors, S.STAGED_INPUTS, ROWS, S.SLICES, READ=True)
-    outputs = staging.with_stages(outputs, descriptors, S.STAGED_OUTPUTS, ROWS, S.SLICES, READ=False)
+    inputs = tma_epilogue.with_stages(inputs, descriptors, S.STAGED_INPUTS, ROWS, S.SLICES, READ=True)
+    outputs = tma_epilogue.with_stages(outputs, descriptors, S.STAGED_OUTPUTS, ROWS, S.SLICES, READ=False)
     done = 0
     for tile in range(gl.program_id(0) + ME % EVERY * programs, tiles, EVERY * programs):
         row, col = tile_origin(tile, M, N, S.TILE_M, S.TILE_N, S.GROUP)
         row += ME % S.SHARERS * ROWS
-        staging.fetch_first_slices(inputs, row, col // S.TILE_N)
+        tma_epilogue.fetch_first_slices(inputs, row, col // S.TILE_N)
         phase = (done & 1) ^ (1 - ME)  # consumer 0 starts without waiting
         acc = multiply(ring, (EVERY * done + ME % EVERY) * steps, steps, turn, phase, S, ROWS, ME)
         if ROWS == BAND:
@@ -142,7 +142,7 @@ def consumer(
             epilogue(At(row, col, M, N, top), inputs, outputs, S.SLICES)
             epilogue(At(row + BAND, col, M, N, bottom), inputs, outputs, S.SLICES)
         done += 1
-    staging.wait_for_stores()
+    tma_epilogue.wait_for_stores()
 
 
 @gluon.jit

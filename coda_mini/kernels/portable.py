@@ -12,11 +12,11 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from coda_mini.kernels.arguments import Work
-from coda_mini.kernels.cards import card_of
-from coda_mini.kernels.config import dot_precision, in_memory_order, is_transposed
+from coda_mini.gpus import card_of
 from coda_mini.kernels.layouts import Value
 from coda_mini.kernels.tile_io import At, tile_origin
+from coda_mini.runtime.arguments import Work
+from coda_mini.runtime.config import dot_precision, in_memory_order, is_transposed
 
 
 @triton.jit

@@ -1,7 +1,7 @@
 """How each kind is read and written: every pointer, mask and reduction that an epilogue is spared.
 
 Both mainloops share this code. A tensor arrives as `(pointer, row stride, column stride)`. The
-Hopper mainloop may add a fourth item, a stage, and then that tensor's tiles go through `staging`.
+Hopper mainloop may add a fourth item, a stage, and then that tensor's tiles go through `tma_epilogue`.
 """
 
 import contextlib
@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from coda_mini.kernels import tile_math
+from coda_mini.kernels import device_math
 from coda_mini.kernels.layouts import coalesce, iota, relayout
 
 # Only the Hopper mainloop stages tensors. The portable one must outlive a Triton whose Gluon has changed.
 with contextlib.suppress(ImportError, AttributeError):
-    from coda_mini.kernels import staging
+    from coda_mini.kernels import tma_epilogue
 
 INF = tl.constexpr(float("inf"))
 
@@ -126,7 +126,7 @@ def widen(x: tl.tensor) -> tl.tensor:
 @triton.jit
 def read_tile(tensor: tl.tuple, at: At) -> tl.tensor:
     if len(tensor) == 4:
-        return staging.read(tensor[3], at.row, at.col, at.like).to(tl.float32)
+        return tma_epilogue.read(tensor[3], at.row, at.col, at.like).to(tl.float32)
     else:
         pointers, inside = addresses(tensor, at)
         return relayout(tl.load(pointers, inside), at.like).to(tl.float32)
@@ -202,14 +202,14 @@ def make_room(outputs: tl.tuple) -> None:
     """Wait until TMA has taken the last slice out of any staged output's buffer."""
     for i in tl.static_range(len(outputs)):
         if len(outputs[i]) == 4:
-            staging.wait_for_stores()
+            tma_epilogue.wait_for_stores()
 
 
 @triton.jit
 def write_tile(tensor: tl.tuple, x: tl.tensor, at: At) -> None:
     narrow = fill(x, at).to(tensor[0].dtype.element_ty)
     if len(tensor) == 4:
-        staging.write(tensor[3], narrow, at.row, at.col)
+        tma_epilogue.write(tensor[3], narrow, at.row, at.col)
     else:
         pointers, inside = addresses(tensor, at)
         tl.store(pointers, relayout(narrow, pointers), inside)
@@ -254,7 +254,7 @@ def add_row_log_sum_exp(state: tl.tuple, x: tl.tensor, at: At) -> tl.tuple:
     x = tl.where((cols(at) < at.N)[None, :], fill(x, at), -INF)
     peak = tl.maximum(state[0], tl.max(x, 1))
     shift = tl.where(tl.abs(peak) == INF, 0.0, peak)  # inf - inf would be NaN
-    return peak, state[1] * tile_math.exp(state[0] - shift) + tl.sum(tile_math.exp(x - shift[:, None]), 1)
+    return peak, state[1] * device_math.exp(state[0] - shift) + tl.sum(device_math.exp(x - shift[:, None]), 1)
 
 
 @triton.jit

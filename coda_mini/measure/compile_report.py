@@ -10,8 +10,8 @@ from typing import Any
 
 import triton
 
-from coda_mini.kernels.cards import CARDS, compile_only
-from coda_mini.kernels.launches import watch
+from coda_mini.gpus import CARDS, compile_only
+from coda_mini.interpreter.launch_trace import watch
 
 INSTRUCTION = re.compile(r"^\s+/\*[0-9a-f]{4,}\*/\s+(.*?) ?;", re.MULTILINE)
 

@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from coda_mini.measure.footprint import Row, bytes_of
+from coda_mini.measure.tensor_bytes import Row, bytes_of
 
 ALLOCATIONS = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 BOOKKEEPING = {"resize_", "resize_as_", "set_", "record_stream"}

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from coda_mini.kernels.launches import Launch
-from coda_mini.measure import ttir
-from coda_mini.measure.footprint import Row, bytes_of
+from coda_mini.interpreter.launch_trace import Launch
+from coda_mini.measure import ttir_pointers
+from coda_mini.measure.tensor_bytes import Row, bytes_of
 
 
 def row_of(launch: Launch) -> Row:
@@ -35,7 +35,7 @@ def _roles(launch: Launch) -> tuple[list[str], list[str]]:
     names = list(launch.tensors)
     if launch.written is not None:
         return [name for name in names if name not in launch.written], list(launch.written)
-    pointers = ttir.pointers(launch.compiled.asm["ttir"]) if "ttir" in launch.compiled.asm else []
+    pointers = ttir_pointers.pointers(launch.compiled.asm["ttir"]) if "ttir" in launch.compiled.asm else []
     if len(pointers) != len(names):  # Gluon has no TTIR. The total is still right if each tensor is touched once.
         return names, []
     uses = dict(zip(names, pointers, strict=True))

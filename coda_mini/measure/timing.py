@@ -18,9 +18,9 @@ from typing import Any
 
 import torch
 
-from coda_mini.measure.graphs import NotCapturable, capture
-from coda_mini.measure.sharing import share_lost
-from coda_mini.measure.turns import turn
+from coda_mini.measure.contention import share_lost
+from coda_mini.measure.cuda_graphs import NotCapturable, capture
+from coda_mini.measure.gpu_lock import turn
 
 Functions = Mapping[str, Callable[[], Any]]
 Progress = Callable[[str, float], None]  # what is happening, and the fraction of the timing that is done

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from coda_mini.kernels.launches import Launch, watch
+from coda_mini.interpreter.launch_trace import Launch, watch
 from coda_mini.measure.eager_traffic import AsOnGpu, Counter, compile_switched_off
-from coda_mini.measure.footprint import Row
 from coda_mini.measure.launch_traffic import row_of
+from coda_mini.measure.tensor_bytes import Row
 
 COLUMNS = ("launch", "bytes read", "bytes written", "count")
 COMPILED = "torch.compile is switched off while counting: these are the launches of the eager code that it wraps."

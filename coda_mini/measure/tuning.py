@@ -14,12 +14,12 @@ from torch import Tensor
 
 from coda_mini import __version__
 from coda_mini.files import write_atomically
-from coda_mini.kernels.config import Config, dot_precision, plan
-from coda_mini.kernels.decorator import Epilogue
-from coda_mini.kernels.gemm import gemm
-from coda_mini.kernels.launcher import digest
-from coda_mini.measure.agreement import relative_error, tensors_of, tolerance_for
+from coda_mini.measure.compare import relative_error, tensors_of, tolerance_for
 from coda_mini.measure.timing import Progress, silent, time_all
+from coda_mini.runtime.api import gemm
+from coda_mini.runtime.config import Config, dot_precision, plan
+from coda_mini.runtime.epilogue import Epilogue
+from coda_mini.runtime.gemm import digest
 
 FORMAT = 1
 CANDIDATES = [

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coda_mini.kernels import epilogues
-from coda_mini.kernels.arguments import as_rows
-from coda_mini.kernels.gemm import gemm
+from coda_mini import epilogues
 from coda_mini.nn.norm import Kept, Norm, Stream, column_terms, keep, norm_backward, present, row_terms, start_norm
+from coda_mini.runtime.api import gemm
+from coda_mini.runtime.arguments import as_rows
 
 Grads = tuple[Tensor | None, ...]
 Rest = tuple[Any, ...]  # a stream without its x: inside a tuple, autograd does not track it

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from coda_mini.kernels import epilogues
-from coda_mini.kernels.arguments import as_rows
-from coda_mini.kernels.gemm import gemm
+from coda_mini import epilogues
 from coda_mini.nn.autograd import Grads, autocast, needs_grad, refuse_double_backward
 from coda_mini.nn.norm import Kept, Norm, Stream, column_terms, keep, norm_backward, present, row_terms
+from coda_mini.runtime.api import gemm
+from coda_mini.runtime.arguments import as_rows
 
 CHUNK_BYTES = 2**29  # of logits, at most
 FP16_GAIN = 1024.0  # lifts small probabilities clear of fp16's underflow; divided out in fp32

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from coda_mini.kernels import epilogues
-from coda_mini.kernels.gemm import gemm
+from coda_mini import epilogues
+from coda_mini.runtime.api import gemm
 
 
 class Norm(NamedTuple):

@@ -5,14 +5,14 @@ import torch
 import torch.nn.functional as F
 
 import coda_mini as coda
-from coda_mini.course import workspace
 from coda_mini.course.checks import catalog
 from coda_mini.course.figures import start
 from coda_mini.course.lessons import LESSONS, contents
+from coda_mini.workshop import course_copy
 
 
 def test_every_notebook_is_listed_and_builds_on_earlier_ones():
-    assert {path.stem for path in workspace.SOURCE.glob("lessons/[0-9]*.ipynb")} <= {one.stem for one in LESSONS}
+    assert {path.stem for path in course_copy.SOURCE.glob("lessons/[0-9]*.ipynb")} <= {one.stem for one in LESSONS}
     assert [int(lesson.number) for lesson in LESSONS] == list(range(len(LESSONS)))
     assert all(number < lesson.number for lesson in LESSONS for number in lesson.needs.split())
 

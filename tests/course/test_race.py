@@ -7,8 +7,8 @@ import torch.nn.functional as F
 
 import coda_mini as coda
 from coda_mini.measure import records
-from coda_mini.measure.agreement import Disagreement
-from coda_mini.measure.floor import floor_of
+from coda_mini.measure.compare import Disagreement
+from coda_mini.measure.gemm_baseline import floor_of
 from tests.measure.simulated_gpu import SimulatedGpu, made_up_record
 
 

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import pytest
 
 from coda_mini.course import readings
-from coda_mini.course.bench import bench
 from coda_mini.measure import records
+from coda_mini.workshop.bench import bench
 from tests.measure.simulated_gpu import SimulatedGpu, made_up_record
 
 GPU, CPU = (SimpleNamespace(gpu=gpu, tokens=1024, d=64) for gpu in (True, False))

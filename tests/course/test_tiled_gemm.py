@@ -5,16 +5,17 @@ from pathlib import Path
 import pytest
 import torch
 
-from coda_mini.course import notebooks, tiled_gemm
-from coda_mini.kernels.cards import CARDS, compile_only
-from coda_mini.kernels.launches import watch
+from coda_mini.course import tiled_gemm
+from coda_mini.gpus import CARDS, compile_only
+from coda_mini.interpreter.launch_trace import watch
+from coda_mini.workshop import notebook_io
 
 ROOT = Path(__file__).parents[2]
 GEMM, EPILOGUE, NORM = "05_a_tiled_gemm", "06_the_first_epilogue", "07_rmsnorm_without_a_kernel"
 
 
 def code_cells(folder, stem):
-    cells = notebooks.read(ROOT / folder / f"{stem}.ipynb")["cells"]
+    cells = notebook_io.read(ROOT / folder / f"{stem}.ipynb")["cells"]
     return [cell["source"] for cell in cells if cell["cell_type"] == "code"]
 
 

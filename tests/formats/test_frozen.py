@@ -11,13 +11,13 @@ from pathlib import Path
 import pytest
 import torch
 
-from coda_mini.course import notebooks, stubs
 from coda_mini.course.checks import catalog, progress
-from coda_mini.course.reset import reset_exercise
-from coda_mini.judge import command
-from coda_mini.judge.cache import Cache
+from coda_mini.judge.grading import command
+from coda_mini.judge.grading.cache import Cache
 from coda_mini.measure import records, tuning
-from tests.judge.classroom import FILE, POINTS, hand_in, rows
+from coda_mini.workshop import notebook_io, stubs
+from coda_mini.workshop.reset import reset_exercise
+from tests.judge.grading.classroom import FILE, POINTS, hand_in, rows
 from tests.measure.simulated_gpu import made_up_record
 
 ONE = Path(__file__).with_name("1")
@@ -41,8 +41,8 @@ def test_an_exercise_keeps_its_id_its_lesson_and_the_name_that_answers_it():
 
 
 def test_an_untouched_notebook_is_still_told_from_an_answered_one():
-    assert stubs.is_untouched(notebooks.read(ONE / "untouched.ipynb.json"))
-    assert not stubs.is_untouched(notebooks.read(ONE / "answered.ipynb.json"))
+    assert stubs.is_untouched(notebook_io.read(ONE / "untouched.ipynb.json"))
+    assert not stubs.is_untouched(notebook_io.read(ONE / "answered.ipynb.json"))
 
 
 def test_an_answered_notebook_gets_the_same_grades_into_its_old_results(tmp_path):
@@ -56,16 +56,16 @@ def test_an_answered_notebook_gets_the_same_grades_into_its_old_results(tmp_path
 def test_an_answered_notebook_keeps_its_other_answers_through_a_reset(tmp_path):
     hand_in(tmp_path, {f"exercises/{FILE}": (ONE / "answered.ipynb.json").read_bytes()})
     path, _ = reset_exercise("dequantise-late", tmp_path)
-    old, new = (notebooks.read(one)["cells"] for one in (ONE / "answered.ipynb.json", path))
+    old, new = (notebook_io.read(one)["cells"] for one in (ONE / "answered.ipynb.json", path))
     [changed] = [now for then, now in zip(old, new, strict=True) if then["source"] != now["source"]]
-    assert "def dequantise" in changed["source"] and notebooks.has_blank(changed["source"])
+    assert "def dequantise" in changed["source"] and notebook_io.has_blank(changed["source"])
 
 
 @pytest.mark.parametrize("later", [{"nbformat": 5}, {"metadata": {"coda_mini": {"format": 2}}}])
 def test_a_notebook_of_a_later_format_is_refused_and_kept(tmp_path, later):
     content = json.dumps(stored("answered.ipynb.json") | later).encode()
     hand_in(tmp_path, {f"exercises/{FILE}": content})
-    with pytest.raises(notebooks.NotebookError, match="Upgrade"):
+    with pytest.raises(notebook_io.NotebookError, match="Upgrade"):
         reset_exercise("dequantise-late", tmp_path)
     assert (tmp_path / "exercises" / FILE).read_bytes() == content
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typer.main import get_command
 
 from coda_mini.cli import app
-from coda_mini.course import notebooks
+from coda_mini.workshop import notebook_io
 from tests.manual.pages import PAGES, ROOT, blocks, spans
 
 FROZEN = Path(__file__).with_name("public-names.txt")
@@ -29,7 +29,7 @@ def exported():
 def used_by(path):
     """The names that a notebook imports from the package, and those that it takes from an imported module."""
     nodes = []
-    for cell in notebooks.read(path)["cells"]:
+    for cell in notebook_io.read(path)["cells"]:
         if cell["cell_type"] == "code":
             lines = (line for line in cell["source"].splitlines() if not line.startswith(("%", "!")))
             nodes += ast.walk(ast.parse("\n".join(lines)))

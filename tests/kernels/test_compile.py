@@ -8,17 +8,20 @@ import pytest
 import torch
 
 import coda_mini as coda
-from coda_mini.kernels import config, epilogues, launcher, launches, tile_functions
-from coda_mini.kernels.cards import CARDS, compile_only
-from tests.kernels.cases import CASES, make_case
+from coda_mini import epilogues
+from coda_mini.compiler import ops
+from coda_mini.gpus import CARDS, compile_only
+from coda_mini.interpreter import launch_trace
+from coda_mini.runtime import config, gemm
+from tests.epilogue_cases import CASES, make_case
 
 ONE_FOR_EACH_EPILOGUE = list({epilogue: name for name, (epilogue, _, _) in CASES.items()}.values())
-UNARY = tuple(sorted(tile_functions.BY_NAME.keys() - {"where", "maximum", "minimum", "as_stored"}))
+UNARY = tuple(sorted(ops.BY_NAME.keys() - {"where", "maximum", "minimum", "as_stored"}))
 
 
 def compile_case(name, card, asked=None, dtype=torch.bfloat16, M=256):
     epilogue, a, w, inputs = make_case(name, M, 256, 128, dtype=dtype)
-    with compile_only(CARDS[card]), launches.watch() as seen:
+    with compile_only(CARDS[card]), launch_trace.watch() as seen:
         coda.gemm(a, w, epilogue, config=asked, **inputs)
     assert seen[0].compiled.metadata.shared <= CARDS[card].shared_bytes
     return seen[0]
@@ -57,7 +60,7 @@ def test_every_tile_function_and_operator_compiles_on_every_shape_of_value(mainl
         return coda.where(keep & (j % 2 == 0), total, acc // 3 + j // 2), 1, s > 0
 
     a = torch.ones(64, 64).bfloat16()
-    with compile_only(CARDS["sm_90"]), launches.watch() as seen:
+    with compile_only(CARDS["sm_90"]), launch_trace.watch() as seen:
         coda.gemm(a, a, f, s=2, keep=torch.ones(64, dtype=torch.bool), config=coda.Config(mainloop, 64, 32))
     assert seen[0].compiled.asm["cubin"]
 
@@ -74,7 +77,7 @@ def test_a_new_token_count_or_scalar_does_not_recompile(card):
     w, hashes = torch.ones(128, 64).bfloat16(), set()
     for tokens, gamma in [(1, 1), (16, 16), (1001, 2.5)]:
         a, residual = torch.ones(tokens, 64).bfloat16(), torch.ones(tokens, 128).bfloat16()
-        with compile_only(CARDS[card]), launches.watch() as seen:
+        with compile_only(CARDS[card]), launch_trace.watch() as seen:
             coda.gemm(a, w, epilogues.add_residual, residual=residual, gamma=gamma)
         hashes.add(seen[0].compiled.hash)
     assert len(hashes) == 1
@@ -92,7 +95,7 @@ def test_the_plan_says_which_mainloop_and_why(card, columns, reason):
 
 def test_a_long_k_gets_the_shared_tile_unless_n_is_narrow_or_k_may_count_tokens():
     a = torch.empty(config.LONG_K // 8, config.LONG_K, dtype=torch.bfloat16)
-    with compile_only(CARDS["sm_90"]), launches.watch() as seen:
+    with compile_only(CARDS["sm_90"]), launch_trace.watch() as seen:
         operands = a, a[:, 8:], a[8:], a.view(-1, len(a)).T
         assert [coda.plan(x, x).config.tile_n for x in operands] == [256, 128, 128, 128]
         coda.gemm(a, a)
@@ -102,7 +105,7 @@ def test_a_long_k_gets_the_shared_tile_unless_n_is_narrow_or_k_may_count_tokens(
 def test_programs_keep_step_for_a_vocabulary_or_if_asked_for_tall_groups():
     a, w = torch.empty(8, 64, dtype=torch.bfloat16), torch.empty(config.WIDE_N, 64, dtype=torch.bfloat16)
     calls = [(w, None), (w[16:], coda.Config(group=8)), (w[16:], None), (w, coda.Config(tile_n=256))]
-    with compile_only(CARDS["sm_90"]), launches.watch() as seen:
+    with compile_only(CARDS["sm_90"]), launch_trace.watch() as seen:
         for weight, asked in calls:
             coda.gemm(a, weight, config=asked)
     assert ["atom.global" in launch.compiled.asm["ptx"] for launch in seen] == [True, True, False, False]
@@ -117,7 +120,7 @@ def test_a_triton_that_breaks_the_hopper_mainloop_gives_one_warning_and_the_port
     monkeypatch.setattr(config, "hopper_fault", None)
     if fault == "import":
         monkeypatch.setitem(sys.modules, "coda_mini.kernels.hopper", None)
-        monkeypatch.setattr(launcher, "_module", launcher._module.__wrapped__)
+        monkeypatch.setattr(gemm, "_module", gemm._module.__wrapped__)
     else:
         monkeypatch.setattr("coda_mini.kernels.hopper.launch", fail)
     with pytest.raises((ImportError, RuntimeError)):

@@ -20,8 +20,8 @@ from triton.experimental.gluon.language.nvidia.hopper import tma
 import torch
 import coda_mini as coda
 from coda_mini.kernels import launches
-from coda_mini.kernels.cards import CARDS, compile_only
-from tests.kernels.cases import expected, make_case
+from coda_mini.gpus import CARDS, compile_only
+from tests.epilogue_cases import expected, make_case
 from tests.numerics import assert_close
 
 epilogue, a, w, inputs = make_case("residual", 40, 32, 16, dtype=torch.float32)
@@ -32,7 +32,7 @@ with compile_only(CARDS["sm_90"]), launches.watch() as seen:
     coda.gemm(a.half(), w.half(), epilogue, config=coda.Config("portable", 64, 32), **inputs)
     epilogue.apply(a @ w.T, **inputs)
 assert [launch.name for launch in seen if launch.compiled.asm["cubin"]] == ["portable_gemm", "apply_kernel"]
-assert "coda_mini.kernels.staging" not in sys.modules  # the change did break it
+assert "coda_mini.kernels.tma_epilogue" not in sys.modules  # the change did break it
 """
 
 

@@ -16,10 +16,10 @@ from typer.testing import CliRunner
 
 import coda_mini as coda
 from coda_mini.cli import app
-from coda_mini.course import jupyter, workspace
 from coda_mini.course.checks import CheckFailed
 from coda_mini.judge.search import read_log
-from tests.judge.classroom import FILE, hand_in, rows
+from coda_mini.workshop import course_copy, lab
+from tests.judge.grading.classroom import FILE, hand_in, rows
 from tests.judge.search import quick_judge
 from tests.manual.pages import ROOT, block, blocks, every_command
 
@@ -29,7 +29,7 @@ FULL_MARKS = r"(?m)^02_scale_commutation  ([1-9]\d*)/\1$"
 @pytest.fixture(scope="module")
 def fresh_copy(tmp_path_factory):
     folder = tmp_path_factory.mktemp("course")
-    workspace.update(folder)
+    course_copy.update(folder)
     return folder
 
 
@@ -71,7 +71,7 @@ def invoke(words):
 
 def test_each_command_that_opens_jupyterlab_gets_as_far_as_starting_it(course, tmp_path, monkeypatch):
     started = []
-    monkeypatch.setattr(jupyter.os, "execve", lambda _, command, __: started.append(" ".join(command)))
+    monkeypatch.setattr(lab.os, "execve", lambda _, command, __: started.append(" ".join(command)))
     for words in (*every_command("coda-mini", "present"), *every_command("coda-mini", "lab")):
         if "--notes" in words:
             assert "Usual misconception" in invoke(words)
@@ -88,7 +88,7 @@ def test_each_command_on_the_recorded_timings(tmp_path, monkeypatch):
 
 
 def test_each_search_with_no_model(tmp_path, monkeypatch):
-    """With a quick stand-in for the verifier. tests/judge/search/test_loop.py searches norm.py with the real one."""
+    """With a quick stand-in for the verifier. test_beam_search.py searches norm.py with the real one."""
     monkeypatch.chdir(tmp_path)
     Path("norm.py").write_text(block("search.md", "import torch"), encoding="utf-8")
     with quick_judge.use():
@@ -104,7 +104,7 @@ def test_the_signature_of_gemm_is_the_real_one():
 
 
 def test_the_sample_of_a_failure_is_what_a_check_prints():
-    from tests.course.exercises.answers_first_kernel import blend
+    from tests.course.exercises.answers_l04_first_kernel import blend
 
     def without_random_values(text):
         return re.sub(r"-?\d+\.\d+", "", text).split()

@@ -34,7 +34,7 @@ RUN = {
         **each(f"{RECIPES}adding_an_exercise", "import torch", "def centre", "coda.check", "ANSWERS", "python -m"),
     },
     "extending.md": each(
-        "tests/kernels/test_extending.py::test_a_new_kind_runs_and_compiles_for_hopper",
+        "tests/compiler/test_extending.py::test_a_new_kind_runs_and_compiles_for_hopper",
         *("class RowMax", "@triton.jit", "import torch"),
     ),
     "figures.md": each(
@@ -53,14 +53,14 @@ RUN = {
         *("import torch", "with coda.traffic", "from coda_mini.measure.memory", "from coda_mini.measure.compile"),
     ),
     "own-exercises.md": each(
-        "tests/judge/test_handout.py::test_the_page_from_top_to_bottom",
+        "tests/judge/grading/test_handout.py::test_the_page_from_top_to_bottom",
         *("import torch\n\nfrom", "import torch\n\nimport", "def unit_rows", "coda.check"),
         *("coda-mini grade week3", "coda-mini handout", "coda-mini grade submissions"),
     ),
     "presenting.md": {"coda-mini present": LAB, "python -m": f"{COMMANDS}picturing_the_slides"},
     "search.md": {
         **each(f"{COMMANDS}each_search_with_no_model", "coda-mini search", "import torch"),
-        **each("tests/judge/search/test_loop.py::test_the_manuals_examples_run", "from coda_mini", "def retile"),
+        **each("tests/judge/search/test_beam_search.py::test_the_manuals_examples_run", "from coda_mini", "def retile"),
     },
     "verifying.md": {
         **each(f"{COMMANDS}verifying_from_a_terminal", "import coda_mini", "coda-mini verify"),

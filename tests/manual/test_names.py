@@ -11,9 +11,9 @@ import pytest
 from typer.main import get_command
 
 from coda_mini.cli import app
-from coda_mini.course import warming
 from coda_mini.judge.verifier.task import shipped
 from coda_mini.measure import records
+from coda_mini.workshop import warm_up
 from tests.manual.pages import PAGES, ROOT, blocks, every_command, fenced_commands, inline_commands, spans
 
 CLI = get_command(app)
@@ -71,7 +71,7 @@ def test_each_command_of_ours_parses_and_asks_for_things_that_exist(page, desk):
             assert set(given.get("suite") or ()) <= {"NAME", *(record.suite for record in recorded)}, words
             assert set(given.get("case") or ()) <= {record.case for record in recorded}, words
             assert given.get("task") in (None, "TASK", *shipped()) or given["task"].endswith(".py"), words
-            assert warming.notebooks_of(given.get("plan") or "all")
+            assert warm_up.notebooks_of(given.get("plan") or "all")
 
 
 @pytest.mark.parametrize("words", ["grade --lesion 02", "hub begin", "verify z-loss", "search z-loss --budget none"])
@@ -131,7 +131,7 @@ def test_each_name_in_the_package_resolves(page):
 
 def test_each_variable_and_extra_exists():
     code = "\n".join(code for page in PAGES for code in (*spans(page), *blocks(page)))
-    files = [*ROOT.glob("coda_mini/**/*.py"), ROOT / "tests/course/try_real_hub.py"]
+    files = [*ROOT.glob("coda_mini/**/*.py"), ROOT / "tests/workshop/try_real_hub.py"]
     read = {name for path in files for name in re.findall(r'"(CODA_MINI_\w+)"', path.read_text(encoding="utf-8"))}
     assert set(re.findall(r"CODA_MINI_\w+", code)) <= read
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["optional-dependencies"]

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import torch
 
-from coda_mini.measure import card, contest, graphs, timing
+from coda_mini.measure import benchmark, card, cuda_graphs, timing
 from coda_mini.measure.records import Ceilings
 
 FLUSH_MS = 50.0
@@ -70,12 +70,12 @@ class SimulatedGpu:
             timing, "torch", SimpleNamespace(cuda=torch.cuda, float32=None, ones=lambda *_, **__: filler)
         )
         monkeypatch.setattr(timing, "MAX_ROUNDS", 12)
-        monkeypatch.setattr(graphs, "_side_stream", lambda device: None)
-        monkeypatch.setattr(graphs, "_recover", lambda graph, pool: self.log.append("recovered"))
+        monkeypatch.setattr(cuda_graphs, "_side_stream", lambda device: None)
+        monkeypatch.setattr(cuda_graphs, "_recover", lambda graph, pool: self.log.append("recovered"))
         monkeypatch.setattr(card, "_measured", {0: Ceilings("Simulated", 1e9, 1e12)})
 
         def qualify(*args):
-            heat = contest.qualify(*args)
+            heat = benchmark.qualify(*args)
             heat.gpu = torch.device("cuda")
             return heat
 

@@ -3,9 +3,9 @@ import torch
 import triton
 import triton.language as tl
 
-from coda_mini.kernels.cards import CARDS, compile_only
-from coda_mini.kernels.launches import watch
-from coda_mini.measure import ttir
+from coda_mini.gpus import CARDS, compile_only
+from coda_mini.interpreter.launch_trace import watch
+from coda_mini.measure import ttir_pointers
 from coda_mini.measure.compile_report import compile_reports, report
 
 
@@ -110,5 +110,5 @@ BEFORE_3_9 = tuple(map(int, triton.__version__.split(".")[:2])) < (3, 9)
 def test_addresses_are_followed_back_to_their_arguments(kernel, uses):
     with compile_only(CARDS["sm_90"]), watch() as launches:
         kernel[(1,)](*(torch.zeros(64) for _ in uses), 5)
-    found = ttir.pointers(launches[0].compiled.asm["ttir"])
+    found = ttir_pointers.pointers(launches[0].compiled.asm["ttir"])
     assert ["r" * pointer.read + "w" * pointer.written for pointer in found] == uses

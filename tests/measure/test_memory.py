@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import coda_mini as coda
-from coda_mini.kernels import epilogues
+from coda_mini import epilogues
 from coda_mini.measure.memory import memory
 
 

@@ -8,8 +8,8 @@ import torch
 
 from coda_mini.measure import timing
 from coda_mini.measure.card import ceilings
+from coda_mini.measure.gpu_lock import turn
 from coda_mini.measure.timing import time_all
-from coda_mini.measure.turns import turn
 from tests.measure.simulated_gpu import SimulatedGpu
 
 
@@ -99,7 +99,7 @@ def test_timing_without_a_gpu_is_refused(monkeypatch):
 def test_a_waiter_says_so_and_outlives_a_killed_holder(tmp_path):
     hold = f"""
 import tempfile, time
-from coda_mini.measure.turns import turn
+from coda_mini.measure.gpu_lock import turn
 tempfile.tempdir = {str(tmp_path)!r}
 with turn("card", print):
     print("held", flush=True)

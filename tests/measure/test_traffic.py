@@ -7,8 +7,8 @@ import triton
 import triton.language as tl
 
 import coda_mini as coda
-from coda_mini.kernels import epilogues
-from coda_mini.kernels.cards import CARDS, compile_only
+from coda_mini import epilogues
+from coda_mini.gpus import CARDS, compile_only
 
 M, N, K = 6, 32, 16
 X = M * N * 2  # the bytes of x

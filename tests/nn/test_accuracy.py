@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 import coda_mini as coda
 from coda_mini.nn.model import Architecture, Block
-from tests.kernels.cases import CASES, expected, make_case
+from tests.epilogue_cases import CASES, expected, make_case
 from tests.nn.expressions import OPERATIONS, differentiate, make_arguments
 from tests.numerics import error, randn
 

@@ -3,7 +3,7 @@
 import torch
 
 import coda_mini as coda
-from coda_mini.kernels import launches
+from coda_mini.interpreter import launch_trace
 from coda_mini.nn.model import Architecture, Block
 from tests.numerics import randn
 
@@ -20,7 +20,7 @@ def make_block(device):
 
 def test_the_forward_pass_is_four_gemms_and_row_sized_reductions(device):
     block, arguments = make_block(device)
-    with torch.no_grad(), coda.traffic() as traffic, launches.watch() as seen:
+    with torch.no_grad(), coda.traffic() as traffic, launch_trace.watch() as seen:
         block(*arguments)
     assert [launch.epilogue.name for launch in seen if launch.epilogue] == [
         "add_residual",
@@ -40,7 +40,7 @@ def test_the_backward_pass_has_no_pass_of_its_own_but_ropes(device):
     block, (attention, x, angles) = make_block(device)
     outputs = block(attention.requires_grad_(), x.requires_grad_(), angles)
     gradients = [torch.ones_like(y) for y in outputs]
-    with coda.traffic() as traffic, launches.watch() as seen:
+    with coda.traffic() as traffic, launch_trace.watch() as seen:
         torch.autograd.grad(outputs, [attention, x, *block.parameters()], gradients)
     fused = ["rmsnorm_backward", "swiglu_backward", "rmsnorm_backward", "identity"]
     assert [launch.epilogue.name for launch in seen] == ["rope_backward"] * 3 + fused

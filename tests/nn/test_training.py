@@ -7,7 +7,7 @@ import torch.distributed as dist
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 
 import coda_mini as coda
-from coda_mini.kernels import epilogues
+from coda_mini import epilogues
 from tests.nn.expressions import OPERATIONS, differentiate, make_arguments
 from tests.nn.models import small
 from tests.numerics import assert_close, randn

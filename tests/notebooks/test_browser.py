@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from coda_mini.course import notebooks
+from coda_mini.workshop import notebook_io
 from tests.notebooks.course import LESSONS, each
 from tests.sample_course import cell, notebook
 
@@ -63,7 +63,7 @@ widgets.explore(draw, a=widgets.slider("a", [1, 2], 2), b=widgets.choice("b", "x
 """
     path = tmp_path / "lessons" / "widgets.ipynb"
     made = notebook(cell("$x^2$", kind="markdown"), cell(source), cell("1 / 0"))
-    notebooks.write(path, made | {"metadata": notebooks.read(LESSONS[0])["metadata"]})
+    notebook_io.write(path, made | {"metadata": notebook_io.read(LESSONS[0])["metadata"]})
     with browser.open_notebook(path) as page:
         assert browser.run_all(page) == ["ZeroDivisionError: division by zero"]
         expect(page.locator("mjx-container")).to_be_visible()

@@ -4,14 +4,14 @@ import re
 
 import pytest
 
-from coda_mini.course import notebooks
 from coda_mini.judge.search import search
 from coda_mini.judge.verifier import verify
+from coda_mini.workshop import notebook_io
 from tests.notebooks.course import ROOT
 
 pytestmark = pytest.mark.slow
 
-CELLS = [cell["source"] for cell in notebooks.read(ROOT / "solutions/18_let_a_machine_write_it.ipynb")["cells"]]
+CELLS = [cell["source"] for cell in notebook_io.read(ROOT / "solutions/18_let_a_machine_write_it.ipynb")["cells"]]
 TASK, CHAIN = re.findall(r"(?s)```python\n(.*?)```", "\n".join(CELLS))
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from coda_mini.course import notebooks, slides
 from coda_mini.course.lessons import LESSONS
+from coda_mini.workshop import notebook_io, present
 from tests.notebooks.course import ROOT
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -16,7 +16,7 @@ ON_SHOW = ".jp-deck-mod-visible"
 
 
 def slideshows(name):
-    return [cell["metadata"].get("slideshow", {}) for cell in notebooks.read(ROOT / slides.find(name))["cells"]]
+    return [cell["metadata"].get("slideshow", {}) for cell in notebook_io.read(ROOT / present.find(name))["cells"]]
 
 
 def slide_numbers(name):
@@ -30,7 +30,7 @@ def projector():
         yield shown
 
 
-@pytest.mark.parametrize("name", [*(lesson.number for lesson in LESSONS), slides.TALK])
+@pytest.mark.parametrize("name", [*(lesson.number for lesson in LESSONS), present.TALK])
 def test_every_slide_fits_with_no_error_and_no_outside_request(projector, name):
     projector.open(name, run=False)
     assert list(projector.slides()) == slide_numbers(name)
@@ -38,7 +38,7 @@ def test_every_slide_fits_with_no_error_and_no_outside_request(projector, name):
 
 
 def test_the_talk_runs_by_itself_and_its_widget_is_live(projector):
-    projector.open(slides.TALK, run=True)
+    projector.open(present.TALK, run=True)
     page, moved = projector.page, 0
     for _ in projector.slides():
         for slider in page.locator(f"{ON_SHOW} .noUi-handle").all():
@@ -52,9 +52,9 @@ def test_the_talk_runs_by_itself_and_its_widget_is_live(projector):
 
 
 def test_notes_follow_the_slides_in_a_window_of_their_own(projector):
-    projector.open(slides.TALK, run=False)
+    projector.open(present.TALK, run=False)
     page = projector.page
-    first, second, *_ = (show["notes"] for show in slideshows(slides.TALK) if "notes" in show)
+    first, second, *_ = (show["notes"] for show in slideshows(present.TALK) if "notes" in show)
     with page.expect_popup() as opened:
         page.keyboard.press("n")
     speaker = opened.value

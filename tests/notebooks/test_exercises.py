@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from coda_mini.course import notebooks, stubs
 from coda_mini.course.checks import catalog
+from coda_mini.workshop import notebook_io, stubs
 from tests.notebooks.course import ROOT, SOLUTIONS, each, name, nbval
 from tests.sample_course import edit
 
@@ -21,7 +21,7 @@ def code_cells(notebook):
 def assert_generated_from(solutions, exercises):
     """The stamp is a digest of the text as generated. A learner's edits leave it be, though an editor may drop it."""
     stamp = stubs.generate(solutions)["metadata"]["coda_mini"]
-    found = notebooks.read(exercises)["metadata"].get("coda_mini", stamp)
+    found = notebook_io.read(exercises)["metadata"].get("coda_mini", stamp)
     assert found == stamp, f"Run: python -m tools.build --no-run solutions/{solutions.name}"
 
 
@@ -45,7 +45,7 @@ def test_each_exercise_in_the_catalog_is_set_once_in_its_lesson():
     found = Counter(
         (exercise.id, path.stem, exercise.name)
         for path in SOLUTIONS
-        for exercise in stubs.exercises_in(notebooks.read(path))
+        for exercise in stubs.exercises_in(notebook_io.read(path))
     )
     assert found == Counter((exercise.id, exercise.lesson, exercise.name) for exercise in catalog().values())
 
@@ -66,12 +66,12 @@ def test_untouched_only_the_checks_fail_and_as_unattempted(path, tmp_path, monke
         script = tmp_path / f"cell_{number}.py"  # Triton reads a kernel's source from its file
         script.write_text(cell["source"] + "\n")
         code = compile(cell["source"], script, "exec")
-        if "check" in notebooks.tags(cell):
+        if "check" in notebook_io.tags(cell):
             with pytest.raises(AssertionError) as failure:
                 exec(code, namespace)
             assert failure.typename == "Unattempted", failure.value
             assert "\n" not in str(failure.value)
-        elif "raises-exception" not in notebooks.tags(cell):
+        elif "raises-exception" not in notebook_io.tags(cell):
             exec(code, namespace)
 
 
@@ -84,6 +84,6 @@ def test_untouched_nbval_fails_each_check_as_unattempted(path, tmp_path):
     result = nbval(exercises, f"--junitxml={report}", f"--rootdir={tmp_path}")
     failures = [case.findtext("failure") for case in ElementTree.parse(report).iter("testcase")]
     unattempted = [failure and "\nUnattempted" in failure for failure in failures]
-    checks = ["check" in notebooks.tags(cell) or None for cell in code_cells(notebooks.read(exercises))]
+    checks = ["check" in notebook_io.tags(cell) or None for cell in code_cells(notebook_io.read(exercises))]
     assert unattempted == checks, result.stdout
     assert result.returncode == 1

@@ -7,8 +7,8 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from markdown_it import MarkdownIt
 
-from coda_mini.course import notebooks, workspace
-from coda_mini.course.figures.saving import WIDGET_VIEW
+from coda_mini.course.figures.widget_snapshot import WIDGET_VIEW
+from coda_mini.workshop import course_copy, notebook_io
 from tests.notebooks.course import LESSONS, ROOT, SOLUTIONS, TALK, each, name
 
 PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/**/*.md"))]
@@ -17,7 +17,7 @@ PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/**/*.md"))]
 def prose(path):
     if path.suffix != ".ipynb":
         return path.read_text()
-    return "\n\n".join(cell["source"] for cell in notebooks.read(path)["cells"] if cell["cell_type"] == "markdown")
+    return "\n\n".join(cell["source"] for cell in notebook_io.read(path)["cells"] if cell["cell_type"] == "markdown")
 
 
 def render(path):
@@ -33,7 +33,7 @@ def anchors(path):
 
 @each([*LESSONS, TALK, *SOLUTIONS, *PAGES])
 def test_links_resolve(path):
-    broken, copied = [], workspace.originals()
+    broken, copied = [], course_copy.originals()
     for link in re.findall(r'<(?:a|img)\b[^>]*?(?:href|src)="([^"]*)"', render(path)):
         url = urlsplit(link)
         if url.scheme:
@@ -50,7 +50,7 @@ def test_links_resolve(path):
 
 @each([*LESSONS, TALK, *SOLUTIONS])
 def test_a_built_notebook_is_small_and_names_no_machine(path):
-    notebook = notebooks.read(path)
+    notebook = notebook_io.read(path)
     # The builder keeps no Python version, and JupyterLab adds one: so this is a copy that a learner ran and saved.
     if "version" in notebook["metadata"].get("language_info", {}):
         pytest.skip("saved from Jupyter")

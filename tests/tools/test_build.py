@@ -1,8 +1,8 @@
 import nbformat
 import pytest
 
-from coda_mini.course import notebooks
-from coda_mini.course.figures.saving import WIDGET_VIEW
+from coda_mini.course.figures.widget_snapshot import WIDGET_VIEW
+from coda_mini.workshop import notebook_io
 
 pytest.importorskip("jupytext")
 
@@ -40,10 +40,10 @@ def test_a_script_becomes_a_clean_notebook_and_its_exercises_the_same_each_time(
     build.build(path, script, run=True)
     first, exercises = path.read_bytes(), tmp_path / "exercises" / path.name
 
-    title, code, *_ = notebooks.read(path)["cells"]
+    title, code, *_ = notebook_io.read(path)["cells"]
     assert title["metadata"] == {"slideshow": {"slide_type": "slide"}}
     assert [output["text"] for output in code["outputs"]] == [["<object object> ipywidgets/__init__.py\n"]]
-    assert notebooks.read(exercises)["cells"][2]["source"] == "size = ..."
+    assert notebook_io.read(exercises)["cells"][2]["source"] == "size = ..."
     for each in (path, exercises):
         nbformat.validate(nbformat.read(each, as_version=4))
 

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from coda_mini.course import notebooks, stubs
+from coda_mini.workshop import notebook_io, stubs
 from tests.manual.pages import blocks
 from tests.notebooks.course import ROOT
 from tests.sample_course import cell
@@ -37,15 +37,15 @@ def test_adding_an_exercise(clone):
     (clone / "coda_mini/course/exercises/centring.py").write_text(specification)
     (clone / "tests/course/exercises/answers_centring.py").write_text(answers)
     path = clone / "solutions/03_reductions_in_pieces.ipynb"
-    solutions = notebooks.read(path)
+    solutions = notebook_io.read(path)
     solutions["cells"] += [cell(answer, "answer"), cell(check, "check")]
-    notebooks.write(path, solutions)
+    notebook_io.write(path, solutions)
 
     build, test = blocks("exercises.md", "sh")[0].splitlines()
     run(build, clone)
     assert " passed" in run(test, clone)
     assert "centre-rows: passed" in path.read_text(encoding="utf-8")
-    added = stubs.exercises_in(notebooks.read(clone / "exercises" / path.name))[-1]
+    added = stubs.exercises_in(notebook_io.read(clone / "exercises" / path.name))[-1]
     assert (added.id, added.answer["source"]) == ("centre-rows", f"def centre(x):\n    {stubs.BLANK}")
 
 
@@ -54,14 +54,14 @@ def test_editing_a_lesson_as_text_loses_no_cell_tag_or_speaker_note(clone):
     pytest.importorskip("jupytext")
     to_text, build, _ = blocks("contributing.md", "sh")[0].replace("/tmp/", "").splitlines()
     path = clone / "lessons/04_your_first_kernel.ipynb"
-    before = notebooks.read(path)["cells"]
+    before = notebook_io.read(path)["cells"]
     run(to_text, clone)
     run(f"{build} --no-run", clone)
-    after = notebooks.read(path)["cells"]
+    after = notebook_io.read(path)["cells"]
     assert [(one["source"], one["metadata"]) for one in after] == [(one["source"], one["metadata"]) for one in before]
 
 
 @pytest.mark.parametrize("answer", blocks("contributing.md", "python"), ids=["placeholder", "code to mend"])
 def test_each_example_of_a_stub_has_a_blank_and_no_solution(answer):
     solution = answer.partition(stubs.BEGIN)[2].split("\n")[1]
-    assert notebooks.has_blank(stubs.stub(answer)) and solution not in stubs.stub(answer)
+    assert notebook_io.has_blank(stubs.stub(answer)) and solution not in stubs.stub(answer)

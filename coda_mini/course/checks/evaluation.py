@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from coda_mini.course.checks.authorship import find_blank
-from coda_mini.course.checks.compiling import compile_for_gpu
-from coda_mini.course.checks.explaining import explain_values
+from coda_mini.course.checks.case_run import Trial
+from coda_mini.course.checks.gpu_compile import compile_for_gpu
+from coda_mini.course.checks.learner_code import find_blank
 from coda_mini.course.checks.spec import Exercise
-from coda_mini.course.checks.trials import Trial
+from coda_mini.course.checks.value_messages import explain_values
 from coda_mini.course.checks.verdict import Rejected, Verdict
 
 

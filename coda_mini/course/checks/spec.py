@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from coda_mini.course.checks.forms import Form, Function
+from coda_mini.course.checks.answer_forms import Form, Function
 from coda_mini.course.checks.values import Named, call_by_name, map_tensors
 
 

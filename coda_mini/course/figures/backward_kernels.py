@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from coda_mini.course.figures import shapes, style, widgets
+from coda_mini.course.figures import drawing, style, widgets
 
 WIDTHS = [32, 128, 512, 2048]
 _LOOKS: list[dict[str, Any]] = [
@@ -19,34 +19,34 @@ _LOOKS: list[dict[str, Any]] = [
 @style.drawing
 def plan() -> Figure:
     """The MLP forward and backward: each forward GEMM gives two backward ones, and one of each two has an epilogue."""
-    figure, axes = shapes.board(10, 4.5)
+    figure, axes = drawing.board(10, 4.5)
     for y, title in [(0.3, "Forward"), (1.85, "Backward"), (3.45, "The weights")]:
-        shapes.label(axes, (0.1, y), title, ha="left", bold=True, size=13)
+        drawing.label(axes, (0.1, y), title, ha="left", bold=True, size=13)
 
-    def kernel(x: float, y: float, gemm: str, epilogue: str, backward: bool) -> shapes.Box:
-        shapes.box(axes, x + 1.5 * backward, y, 1.5, 0.65, gemm, solid=True, size=11)
-        shapes.box(axes, x + 1.5 * (not backward), y, 1.5, 0.65, epilogue, colour=style.GREEN, bold=backward, size=11)
-        return shapes.Box(x, y, 3.0, 0.65)
+    def kernel(x: float, y: float, gemm: str, epilogue: str, backward: bool) -> drawing.Box:
+        drawing.box(axes, x + 1.5 * backward, y, 1.5, 0.65, gemm, solid=True, size=11)
+        drawing.box(axes, x + 1.5 * (not backward), y, 1.5, 0.65, epilogue, colour=style.GREEN, bold=backward, size=11)
+        return drawing.Box(x, y, 3.0, 0.65)
 
     up = kernel(1.4, 0.5, "h @ w_up.T", "× r, SwiGLU", False)
     down = kernel(5.8, 0.5, "y @ w_down.T", "+ x", False)
-    shapes.arrow(axes, (0.4, up.left[1]), up.left, "h")
-    shapes.arrow(axes, up.right, down.left, "y")
-    shapes.arrow(axes, down.right, (9.8, down.right[1]), "out")
+    drawing.arrow(axes, (0.4, up.left[1]), up.left, "h")
+    drawing.arrow(axes, up.right, down.left, "y")
+    drawing.arrow(axes, down.right, (9.8, down.right[1]), "out")
 
     second = kernel(1.4, 2.05, "dz @ w_up", "RMSNorm\nbackward", True)
     first = kernel(5.8, 2.05, "d_out @ w_down", "SwiGLU\nbackward", True)
-    shapes.arrow(axes, (9.8, first.right[1]), first.right, "d_out")
-    shapes.arrow(axes, first.left, second.right, "dz, s")
-    shapes.arrow(axes, second.left, (0.4, second.left[1]), "dx, dγ")
-    shapes.arrow(axes, (3.9, up.bottom[1]), (6.3, first.y), dashed=True)
-    shapes.label(axes, (5.3, 1.45), "z is kept", ha="left", size=11)
+    drawing.arrow(axes, (9.8, first.right[1]), first.right, "d_out")
+    drawing.arrow(axes, first.left, second.right, "dz, s")
+    drawing.arrow(axes, second.left, (0.4, second.left[1]), "dx, dγ")
+    drawing.arrow(axes, (3.9, up.bottom[1]), (6.3, first.y), dashed=True)
+    drawing.label(axes, (5.3, 1.45), "z is kept", ha="left", size=11)
 
-    dw_up = shapes.box(axes, 1.6, 3.65, 3.0, 0.6, "dw_up = dz.T @ normed", solid=True, size=11)
-    shapes.box(axes, 5.8, 3.65, 3.0, 0.6, "dw_down = d_out.T @ y", solid=True, size=11)
-    shapes.arrow(axes, (2.3, second.bottom[1]), (2.3, dw_up.y), "normed")
-    shapes.arrow(axes, (5.1, first.left[1]), (4.3, dw_up.y), "dz")
-    shapes.arrow(axes, (9.3, first.right[1]), (8.5, dw_up.y), "d_out")
+    dw_up = drawing.box(axes, 1.6, 3.65, 3.0, 0.6, "dw_up = dz.T @ normed", solid=True, size=11)
+    drawing.box(axes, 5.8, 3.65, 3.0, 0.6, "dw_down = d_out.T @ y", solid=True, size=11)
+    drawing.arrow(axes, (2.3, second.bottom[1]), (2.3, dw_up.y), "normed")
+    drawing.arrow(axes, (5.1, first.left[1]), (4.3, dw_up.y), "dz")
+    drawing.arrow(axes, (9.3, first.right[1]), (8.5, dw_up.y), "d_out")
     return figure
 
 

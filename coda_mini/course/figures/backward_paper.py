@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 from torch import Tensor
 
-from coda_mini.course.figures import shapes, style, widgets
+from coda_mini.course.figures import drawing, style, widgets
 
 
 def projection(x: Tensor) -> widgets.Explorer:
@@ -23,22 +23,22 @@ def projection(x: Tensor) -> widgets.Explorer:
         kept = torch.autograd.grad(x_hat, leaf, g)[0] / r.item()
         share = (kept.norm() / g.norm()).item()
 
-        figure, axes = shapes.board(9, 4.3)
+        figure, axes = drawing.board(9, 4.3)
 
         def place(vector: Tensor) -> tuple[float, float]:
             return 2.0 + 1.05 * vector[0].item(), 2.75 - 1.05 * vector[1].item()
 
         origin, tip = place(0 * g), place(x_hat)
         axes.add_patch(Circle(origin, 1.05 * math.sqrt(2), fill=False, edgecolor=style.FAINT, linewidth=2.5))
-        shapes.label(axes, (origin[0], origin[1] + 0.75), "every x̂ lies\non this circle", colour=style.MUTED, size=11)
-        shapes.arrow(axes, origin, tip, colour=style.MUTED)
-        shapes.label(axes, (tip[0] - 0.22, tip[1] + 0.25), "x̂", bold=True)
-        shapes.arrow(axes, tip, place(x_hat + g), colour=style.BLUE, width=2.2)
-        shapes.label(axes, place(x_hat + 1.16 * g), "g", bold=True, colour=style.BLUE)
+        drawing.label(axes, (origin[0], origin[1] + 0.75), "every x̂ lies\non this circle", colour=style.MUTED, size=11)
+        drawing.arrow(axes, origin, tip, colour=style.MUTED)
+        drawing.label(axes, (tip[0] - 0.22, tip[1] + 0.25), "x̂", bold=True)
+        drawing.arrow(axes, tip, place(x_hat + g), colour=style.BLUE, width=2.2)
+        drawing.label(axes, place(x_hat + 1.16 * g), "g", bold=True, colour=style.BLUE)
         if share > 0.01:
-            shapes.arrow(axes, tip, place(x_hat + kept), colour=style.GREEN, width=4)
+            drawing.arrow(axes, tip, place(x_hat + kept), colour=style.GREEN, width=4)
         if share < 0.99:
-            shapes.arrow(axes, place(x_hat + g), place(x_hat + kept), colour=style.ORANGE, dashed=True)
+            drawing.arrow(axes, place(x_hat + g), place(x_hat + kept), colour=style.ORANGE, dashed=True)
 
         key = [
             ("g: the gradient that arrives", style.BLUE, 2.2),
@@ -47,10 +47,10 @@ def projection(x: Tensor) -> widgets.Explorer:
         ]
         for line, (text, colour, width) in enumerate(key):
             y = 1.0 + 0.5 * line
-            shapes.arrow(axes, (4.5, y), (5.1, y), colour=colour, width=width, dashed=colour == style.ORANGE)
-            shapes.label(axes, (5.25, y), text, ha="left")
-        finding = f"s = {shapes.number(round((g @ x_hat).item(), 2))}, and {share:.0%} of g's length is left"
-        shapes.label(axes, (4.5, 2.9), finding, ha="left", bold=True, size=13)
+            drawing.arrow(axes, (4.5, y), (5.1, y), colour=colour, width=width, dashed=colour == style.ORANGE)
+            drawing.label(axes, (5.25, y), text, ha="left")
+        finding = f"s = {drawing.number(round((g @ x_hat).item(), 2))}, and {share:.0%} of g's length is left"
+        drawing.label(axes, (4.5, 2.9), finding, ha="left", bold=True, size=13)
         figure.set_label(f"With g at {degrees}° to x̂, {finding}.")
         return figure
 
@@ -60,22 +60,22 @@ def projection(x: Tensor) -> widgets.Explorer:
 @style.drawing
 def two_routes() -> Figure:
     """Taken from D, s is known too late and needs a pass of its own. Taken from dz, it is ready for D's epilogue."""
-    figure, axes = shapes.board(10, 4.1)
-    shapes.label(axes, (0.15, 0.22), "s from D: too late for the GEMM's epilogue", ha="left", bold=True, size=13)
-    maker = shapes.box(axes, 0.3, 0.6, 1.9, 0.7, "the step that\nmakes dz", colour=style.MUTED)
-    gemm = shapes.box(axes, 4.1, 0.6, 1.6, 0.7, "GEMM\nD = dz w", solid=True)
-    norm = shapes.box(axes, 7.3, 0.6, 2.4, 0.7, "s = Σ D ⊙ γ ⊙ x̂,\nthen dx", colour=style.ORANGE, dashed=True)
-    shapes.arrow(axes, maker.right, gemm.left, "dz")
-    shapes.arrow(axes, gemm.right, norm.left, "D", colour=style.ORANGE, width=3)
-    shapes.label(axes, (6.5, 1.2), "written, then read", size=10.5)
+    figure, axes = drawing.board(10, 4.1)
+    drawing.label(axes, (0.15, 0.22), "s from D: too late for the GEMM's epilogue", ha="left", bold=True, size=13)
+    maker = drawing.box(axes, 0.3, 0.6, 1.9, 0.7, "the step that\nmakes dz", colour=style.MUTED)
+    gemm = drawing.box(axes, 4.1, 0.6, 1.6, 0.7, "GEMM\nD = dz w", solid=True)
+    norm = drawing.box(axes, 7.3, 0.6, 2.4, 0.7, "s = Σ D ⊙ γ ⊙ x̂,\nthen dx", colour=style.ORANGE, dashed=True)
+    drawing.arrow(axes, maker.right, gemm.left, "dz")
+    drawing.arrow(axes, gemm.right, norm.left, "D", colour=style.ORANGE, width=3)
+    drawing.label(axes, (6.5, 1.2), "written, then read", size=10.5)
 
-    shapes.label(axes, (0.15, 1.95), "s from dz: ready before the GEMM starts", ha="left", bold=True, size=13)
-    shapes.box(axes, 0.3, 2.35, 1.9, 0.7, "the step that\nmakes dz", colour=style.MUTED)
-    sums = shapes.box(axes, 2.2, 2.35, 1.1, 0.7, "Σ z ⊙ dz", colour=style.GREEN)
-    gemm = shapes.box(axes, 4.1, 2.35, 1.6, 0.7, "GEMM\nD = dz w", solid=True)
-    finish = shapes.box(axes, 5.7, 2.35, 1.1, 0.7, "dx", colour=style.GREEN)
-    shapes.arrow(axes, sums.right, gemm.left, "dz")
-    shapes.arrow(axes, sums.bottom, finish.bottom, bend=0.28, colour=style.GREEN, dashed=True)
-    shapes.label(axes, (4.5, 3.8), "s: one number for each token", size=11)
-    shapes.label(axes, (7.3, 2.7), "Boxes that touch are one\nkernel. D is never stored.", ha="left", size=11)
+    drawing.label(axes, (0.15, 1.95), "s from dz: ready before the GEMM starts", ha="left", bold=True, size=13)
+    drawing.box(axes, 0.3, 2.35, 1.9, 0.7, "the step that\nmakes dz", colour=style.MUTED)
+    sums = drawing.box(axes, 2.2, 2.35, 1.1, 0.7, "Σ z ⊙ dz", colour=style.GREEN)
+    gemm = drawing.box(axes, 4.1, 2.35, 1.6, 0.7, "GEMM\nD = dz w", solid=True)
+    finish = drawing.box(axes, 5.7, 2.35, 1.1, 0.7, "dx", colour=style.GREEN)
+    drawing.arrow(axes, sums.right, gemm.left, "dz")
+    drawing.arrow(axes, sums.bottom, finish.bottom, bend=0.28, colour=style.GREEN, dashed=True)
+    drawing.label(axes, (4.5, 3.8), "s: one number for each token", size=11)
+    drawing.label(axes, (7.3, 2.7), "Boxes that touch are one\nkernel. D is never stored.", ha="left", size=11)
     return figure

@@ -6,9 +6,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
-from coda_mini.course.figures import shapes, style, widgets
-from coda_mini.course.figures.block_model import FUSIONS, Kernel, Step, kernels
-from coda_mini.course.figures.shapes import Box, Point
+from coda_mini.course.figures import drawing, style, widgets
+from coda_mini.course.figures.block_traffic import FUSIONS, Kernel, Step, kernels
+from coda_mini.course.figures.drawing import Box, Point
 from coda_mini.course.machine import FFN, TOKENS, D
 
 _TOPS = (0.5, 2.05, 3.45)
@@ -42,35 +42,35 @@ def flow(fused: Collection[str] = ()) -> widgets.Explorer:
 
 def _draw(fused: Collection[str], new: str | None) -> Figure:
     rows, unfused = kernels(fused), kernels(())
-    figure, axes = shapes.board(10, 4.75)
+    figure, axes = drawing.board(10, 4.75)
     first, second, head = (_row(axes, row, top, new) for row, top in zip(rows, _TOPS, strict=True))
 
     y0, y1, y2 = (top + _HEIGHT / 2 for top in _TOPS)
-    shapes.label(axes, (0.45, y0), "from\nattention", size=10.5, colour=style.MUTED)
-    shapes.arrow(axes, (0.85, y0), first[0].left)
+    drawing.label(axes, (0.45, y0), "from\nattention", size=10.5, colour=style.MUTED)
+    drawing.arrow(axes, (0.85, y0), first[0].left)
     between = _TOPS[0] + _HEIGHT + 0.4
     _path(axes, [first[-1].right, (9.5, y0), (9.5, between), (0.6, between), (0.6, y1), second[0].left])
-    shapes.arrow(axes, second[-1].right, (_WAY_OUT + 0.12, y1))
-    shapes.label(axes, (9.56, y1), "to\nattention", size=10.5, colour=style.MUTED)
+    drawing.arrow(axes, second[-1].right, (_WAY_OUT + 0.12, y1))
+    drawing.label(axes, (9.56, y1), "to\nattention", size=10.5, colour=style.MUTED)
     fork = _SECOND_GEMM - 0.3
     _path(axes, [(fork, y1), (fork, y2), head[0].left], dashed=True)
-    shapes.label(
+    drawing.label(
         axes, (_SECOND_GEMM, _TOPS[2] - 0.16), "after the last block", size=10.5, colour=style.MUTED, ha="left"
     )
     if "loss" in fused:
-        shapes.arrow(axes, head[-1].right, (_WAY_OUT - 0.15, y2))
+        drawing.arrow(axes, head[-1].right, (_WAY_OUT - 0.15, y2))
         _dot(axes, (_WAY_OUT, y2), "Σ", new == "loss")
 
     block = _summary(rows[0] + rows[1], unfused[0] + unfused[1])
-    shapes.label(axes, (0.1, 3.3), "The block", bold=True, ha="left")
-    shapes.label(axes, (1.2, 3.3), block, ha="left")
-    shapes.label(axes, (0.1, 3.62), "The head", bold=True, ha="left")
-    shapes.label(axes, (1.2, 3.62), _summary(rows[2], unfused[2]), ha="left")
+    drawing.label(axes, (0.1, 3.3), "The block", bold=True, ha="left")
+    drawing.label(axes, (1.2, 3.3), block, ha="left")
+    drawing.label(axes, (0.1, 3.62), "The head", bold=True, ha="left")
+    drawing.label(axes, (1.2, 3.62), _summary(rows[2], unfused[2]), ha="left")
     sizes = f"Derived from shapes: {TOKENS:,} tokens, d {D}, ffn {FFN}, bf16,\n"
     sizes += "with just one kernel for each unfused operation."
-    shapes.label(axes, (0.1, 4.03), sizes, size=10, colour=style.MUTED, ha="left")
+    drawing.label(axes, (0.1, 4.03), sizes, size=10, colour=style.MUTED, ha="left")
     key = "Boxes that touch are one kernel, with its bytes below. Each arrow is a trip through memory."
-    shapes.label(
+    drawing.label(
         axes, (0.1, 4.56), key + (" A circle is a tiny kernel." if "tiny" in block else ""), size=10.5, ha="left"
     )
     names = ", ".join(text for name, text in FUSIONS.items() if name in fused) or "nothing"
@@ -92,39 +92,39 @@ def _row(axes: Axes, row: list[Kernel], top: float, new: str | None) -> list[Box
             if step.fusion == "norm":
                 of_the_norm.append(box)
         drawn.append(Box(start, top, x - start, _HEIGHT))
-        shapes.label(axes, (drawn[-1].centre[0], top + _HEIGHT + 0.16), style.format_bytes(kernel.bytes), size=10.5)
+        drawing.label(axes, (drawn[-1].centre[0], top + _HEIGHT + 0.16), style.format_bytes(kernel.bytes), size=10.5)
         if len(drawn) > 1:
-            shapes.arrow(axes, drawn[-2].right, drawn[-1].left)
+            drawing.arrow(axes, drawn[-2].right, drawn[-1].left)
 
     if len(of_the_norm) == 2:
         sums, scale = of_the_norm
         above = top - 0.28
         _path(axes, [sums.top, (sums.top[0], above), (scale.top[0], above), scale.top], dashed=True)
         _dot(axes, (_SECOND_GEMM - 0.3, above), "r", new == "norm")
-        shapes.label(axes, (scale.top[0] + 0.1, above + 0.04), "RMSNorm, in pieces", size=10.5, ha="left")
+        drawing.label(axes, (scale.top[0] + 0.1, above + 0.04), "RMSNorm, in pieces", size=10.5, ha="left")
     return drawn
 
 
 def _step(axes: Axes, step: Step, x: float, top: float, new: str | None) -> Box:
     if step.fusion is None:
-        return shapes.box(axes, x, top, 1.1, _HEIGHT, step.text, solid=True)
+        return drawing.box(axes, x, top, 1.1, _HEIGHT, step.text, solid=True)
     width = 0.5 if step.text == "× r" else 1.02
     if not step.joins:
-        return shapes.box(axes, x, top, width, _HEIGHT, step.text, colour=style.ORANGE, dashed=True)
+        return drawing.box(axes, x, top, width, _HEIGHT, step.text, colour=style.ORANGE, dashed=True)
     newest = step.fusion == new
-    return shapes.box(axes, x, top, width, _HEIGHT, step.text, colour=style.GREEN, solid=newest, bold=newest)
+    return drawing.box(axes, x, top, width, _HEIGHT, step.text, colour=style.GREEN, solid=newest, bold=newest)
 
 
 def _dot(axes: Axes, centre: Point, text: str, newest: bool) -> None:
     fill = style.GREEN if newest else style.tint(style.GREEN, 0.18)
     axes.add_patch(Circle(centre, 0.15, facecolor=fill, edgecolor=style.GREEN, linewidth=1.4, zorder=3.5))
-    shapes.label(axes, centre, text, colour=style.PAPER if newest else style.INK, size=11, bold=newest)
+    drawing.label(axes, centre, text, colour=style.PAPER if newest else style.INK, size=11, bold=newest)
 
 
 def _path(axes: Axes, corners: list[Point], dashed: bool = False) -> None:
     xs, ys = zip(*corners[:-1], strict=True)
     axes.plot(xs, ys, color=style.MUTED, linewidth=1.6, linestyle="--" if dashed else "-")
-    shapes.arrow(axes, corners[-2], corners[-1])
+    drawing.arrow(axes, corners[-2], corners[-1])
 
 
 def _summary(launched: list[Kernel], unfused: list[Kernel]) -> str:

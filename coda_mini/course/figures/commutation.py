@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from coda_mini.course.figures import shapes, style, widgets
+from coda_mini.course.figures import drawing, style, widgets
 
 
 @dataclass(frozen=True)
@@ -22,17 +22,17 @@ class Operation:
 @style.drawing
 def tile_and_row() -> Figure:
     """A matrix cut into tiles. One tile holds a quarter of a token's row, and r needs all of the row."""
-    figure, axes = shapes.board(9, 2.75)
-    x = shapes.matrix(axes, 1.1, 0.45, (6, 16), cell=0.3, tile=(3, 4), title="x, as the GEMM makes it: in tiles")
+    figure, axes = drawing.board(9, 2.75)
+    x = drawing.matrix(axes, 1.1, 0.45, (6, 16), cell=0.3, tile=(3, 4), title="x, as the GEMM makes it: in tiles")
     tile, row = x.cells(slice(3, 6), slice(4, 8)), x.cells(4)
-    shapes.shade(axes, tile, style.BLUE)
-    shapes.shade(axes, row, style.ORANGE, hatch="///")
-    shapes.label(axes, (x.x - 0.1, x.left[1]), "a row for\neach token", ha="right", colour=style.MUTED)
-    shapes.label(
+    drawing.shade(axes, tile, style.BLUE)
+    drawing.shade(axes, row, style.ORANGE, hatch="///")
+    drawing.label(axes, (x.x - 0.1, x.left[1]), "a row for\neach token", ha="right", colour=style.MUTED)
+    drawing.label(
         axes, (tile.bottom[0], tile.bottom[1] + 0.25), "all that one epilogue sees", colour=style.BLUE, bold=True
     )
-    shapes.arrow(axes, row.right, (6.5, row.right[1]), colour=style.ORANGE)
-    shapes.label(axes, (6.6, row.right[1]), "r needs the whole row,\nfrom four different tiles", ha="left", bold=True)
+    drawing.arrow(axes, row.right, (6.5, row.right[1]), colour=style.ORANGE)
+    drawing.label(axes, (6.6, row.right[1]), "r needs the whole row,\nfrom four different tiles", ha="left", bold=True)
     return figure
 
 
@@ -40,31 +40,33 @@ def tile_and_row() -> Figure:
 def terms(row: Tensor, weights: Tensor, r: float, gamma: Tensor) -> Figure:
     """The terms of one output's sum. All of them carry the same r, but each carries its own gamma."""
     products = (row * weights).tolist()
-    figure, axes = shapes.board(9.6, 3.0)
+    figure, axes = drawing.board(9.6, 3.0)
     cases = [
         ("r: one factor for the whole sum", [float(r)] * len(products)),
         ("γ: a factor for each term", gamma.tolist()),
     ]
     for top, (title, factors) in zip((0.55, 2.05), cases, strict=True):
-        shapes.label(axes, (0.2, top - 0.27), title, bold=True, ha="left")
+        drawing.label(axes, (0.2, top - 0.27), title, bold=True, ha="left")
         shared = len(set(factors)) == 1
         colour = style.GREEN if shared else style.ORANGE
         x = 0.2
         for k, (factor, product) in enumerate(zip(factors, products, strict=True)):
-            shapes.box(axes, x, top, 0.7, 0.6, shapes.number(factor), colour=colour, dashed=not shared, size=14)
-            shapes.box(axes, x + 0.7, top, 0.7, 0.6, f"× {shapes.number(product)}", size=14)
-            shapes.label(axes, (x + 1.6, top + 0.3), "+" if k < len(products) - 1 else "=", size=16)
+            drawing.box(axes, x, top, 0.7, 0.6, drawing.number(factor), colour=colour, dashed=not shared, size=14)
+            drawing.box(axes, x + 0.7, top, 0.7, 0.6, f"× {drawing.number(product)}", size=14)
+            drawing.label(axes, (x + 1.6, top + 0.3), "+" if k < len(products) - 1 else "=", size=16)
             x += 1.8
-        total = shapes.number(sum(factor * product for factor, product in zip(factors, products, strict=True)))
-        shapes.label(axes, (x + 0.2, top + 0.3), total, size=14, bold=True)
-        shapes.label(axes, (x + 0.7, top + 0.3), "=" if shared else "≠", size=16)
-        late = shapes.box(
-            axes, x + 0.95, top, 0.7, 0.6, shapes.number(factors[0]), colour=colour, dashed=not shared, size=14
+        total = drawing.number(sum(factor * product for factor, product in zip(factors, products, strict=True)))
+        drawing.label(axes, (x + 0.2, top + 0.3), total, size=14, bold=True)
+        drawing.label(axes, (x + 0.7, top + 0.3), "=" if shared else "≠", size=16)
+        late = drawing.box(
+            axes, x + 0.95, top, 0.7, 0.6, drawing.number(factors[0]), colour=colour, dashed=not shared, size=14
         )
-        plain = shapes.box(axes, late.right[0], top, 0.8, 0.6, f"× {shapes.number(sum(products))}", solid=True, size=14)
+        plain = drawing.box(
+            axes, late.right[0], top, 0.8, 0.6, f"× {drawing.number(sum(products))}", solid=True, size=14
+        )
         verdict = "r can wait" if shared else "γ cannot"
-        shapes.label(axes, (plain.right[0] + 0.15, top + 0.3), verdict, ha="left", bold=True, size=13)
-        shapes.label(axes, (plain.top[0], top - 0.2), "the GEMM's sum", size=11, colour=style.MUTED)
+        drawing.label(axes, (plain.right[0] + 0.15, top + 0.3), verdict, ha="left", bold=True, size=13)
+        drawing.label(axes, (plain.top[0], top - 0.2), "the GEMM's sum", size=11, colour=style.MUTED)
     return figure
 
 
@@ -101,29 +103,29 @@ def which_commute(x: Tensor, w: Tensor, r: Tensor, gamma: Tensor) -> widgets.Exp
 @style.drawing
 def rewrite() -> Figure:
     """Before: GEMM, RMSNorm and GEMM are three kernels. After: RMSNorm is two epilogues and a tiny step."""
-    figure, axes = shapes.board(9.8, 3.5)
-    shapes.label(axes, (0.15, 0.7), "Before", bold=True, ha="left")
-    first = shapes.box(axes, 1.05, 0.35, 1.3, 0.7, "GEMM\nmakes x", solid=True)
-    norm = shapes.box(axes, 4.1, 0.35, 1.5, 0.7, "RMSNorm", colour=style.ORANGE, dashed=True)
-    second = shapes.box(axes, 7.0, 0.35, 1.3, 0.7, "next\nGEMM", solid=True)
-    shapes.arrow(axes, first.right, norm.left, "x", width=3, size=12)
-    shapes.arrow(axes, norm.right, second.left, "r · x ⊙ γ", width=3, size=12)
-    shapes.arrow(axes, second.right, (9.7, second.right[1]), "z", width=3, size=12)
+    figure, axes = drawing.board(9.8, 3.5)
+    drawing.label(axes, (0.15, 0.7), "Before", bold=True, ha="left")
+    first = drawing.box(axes, 1.05, 0.35, 1.3, 0.7, "GEMM\nmakes x", solid=True)
+    norm = drawing.box(axes, 4.1, 0.35, 1.5, 0.7, "RMSNorm", colour=style.ORANGE, dashed=True)
+    second = drawing.box(axes, 7.0, 0.35, 1.3, 0.7, "next\nGEMM", solid=True)
+    drawing.arrow(axes, first.right, norm.left, "x", width=3, size=12)
+    drawing.arrow(axes, norm.right, second.left, "r · x ⊙ γ", width=3, size=12)
+    drawing.arrow(axes, second.right, (9.7, second.right[1]), "z", width=3, size=12)
 
-    shapes.label(axes, (0.15, 1.95), "After", bold=True, ha="left")
-    shapes.box(axes, 1.05, 1.6, 1.3, 0.7, "GEMM\nmakes x", solid=True)
-    early = shapes.box(axes, 2.35, 1.6, 1.2, 0.7, "× γ\ntile's Σ x²", colour=style.GREEN)
-    second = shapes.box(axes, 7.0, 1.6, 1.3, 0.7, "next\nGEMM", solid=True)
-    late = shapes.box(axes, 8.3, 1.6, 0.7, 0.7, "× r", colour=style.GREEN)
-    finish = shapes.box(axes, 4.75, 2.5, 1.6, 0.45, "tiny: finish r", colour=style.GREEN, size=11)
-    shapes.arrow(axes, early.right, second.left, "h = x ⊙ γ", width=3, size=12)
-    shapes.arrow(axes, late.right, (9.7, late.right[1]), "z", width=3, size=12)
-    shapes.arrow(axes, early.bottom, finish.left, bend=0.2, width=1.1)
-    shapes.arrow(axes, finish.right, late.bottom, bend=0.17, width=1.1)
-    shapes.label(axes, (3.2, 2.85), "a few sums per token", size=11)
-    shapes.label(axes, (8.1, 2.9), "one number per token", size=11)
+    drawing.label(axes, (0.15, 1.95), "After", bold=True, ha="left")
+    drawing.box(axes, 1.05, 1.6, 1.3, 0.7, "GEMM\nmakes x", solid=True)
+    early = drawing.box(axes, 2.35, 1.6, 1.2, 0.7, "× γ\ntile's Σ x²", colour=style.GREEN)
+    second = drawing.box(axes, 7.0, 1.6, 1.3, 0.7, "next\nGEMM", solid=True)
+    late = drawing.box(axes, 8.3, 1.6, 0.7, 0.7, "× r", colour=style.GREEN)
+    finish = drawing.box(axes, 4.75, 2.5, 1.6, 0.45, "tiny: finish r", colour=style.GREEN, size=11)
+    drawing.arrow(axes, early.right, second.left, "h = x ⊙ γ", width=3, size=12)
+    drawing.arrow(axes, late.right, (9.7, late.right[1]), "z", width=3, size=12)
+    drawing.arrow(axes, early.bottom, finish.left, bend=0.2, width=1.1)
+    drawing.arrow(axes, finish.right, late.bottom, bend=0.17, width=1.1)
+    drawing.label(axes, (3.2, 2.85), "a few sums per token", size=11)
+    drawing.label(axes, (8.1, 2.9), "one number per token", size=11)
     key = "Boxes that touch are one kernel. A thick arrow is a whole matrix, written to memory and read back."
-    shapes.label(axes, (0.15, 3.32), key, size=10.5, ha="left", colour=style.MUTED)
+    drawing.label(axes, (0.15, 3.32), key, size=10.5, ha="left", colour=style.MUTED)
     return figure
 
 
@@ -137,7 +139,7 @@ def _both_orders(name: str, operation: Operation, x: Tensor, w: Tensor) -> Figur
     x, w = x.double(), w.double()
     early, late = routes(x, w)
     wrong = differ(x, w)
-    figure, axes = shapes.board(9.6, 3.75)
+    figure, axes = drawing.board(9.6, 3.75)
     _route(axes, 0.4, "Early", [x, operation.apply(x), early], ["operation", "GEMM"], wrong)
     _route(axes, 1.85, "Late", [x, x @ w.T, late], ["GEMM", "operation"], wrong)
 
@@ -150,8 +152,8 @@ def _both_orders(name: str, operation: Operation, x: Tensor, w: Tensor) -> Figur
         verdict, colour = "? These numbers agree, but random ones do not. It does not commute.", style.RED
     else:
         verdict, colour = "✓ Commutes, here and on random numbers.", style.GREEN
-    shapes.label(axes, (0.15, 3.15), verdict, colour=colour, bold=True, size=13, ha="left")
-    shapes.label(axes, (0.15, 3.48), operation.reason, ha="left")
+    drawing.label(axes, (0.15, 3.15), verdict, colour=colour, bold=True, size=13, ha="left")
+    drawing.label(axes, (0.15, 3.48), operation.reason, ha="left")
     figure.set_label(f"{name}. {verdict}")
     return figure
 
@@ -160,12 +162,12 @@ def _route(axes: Axes, top: float, name: str, stages: list[Tensor], steps: list[
     cell = (2.0 / stages[0].shape[1], 0.9 / len(stages[0]))
     titles = ["x", "", "result"]
     grids = [
-        shapes.matrix(axes, 0.9 + 3.25 * i, top, stage.round(decimals=9), cell=cell, title=titles[i], size=12)
+        drawing.matrix(axes, 0.9 + 3.25 * i, top, stage.round(decimals=9), cell=cell, title=titles[i], size=12)
         for i, stage in enumerate(stages)
     ]
-    shapes.label(axes, (0.15, grids[0].left[1]), name, bold=True, ha="left")
+    drawing.label(axes, (0.15, grids[0].left[1]), name, bold=True, ha="left")
     for before, after, step in zip(grids, grids[1:], steps, strict=False):
         colour = style.BLUE if step == "GEMM" else style.ORANGE
-        shapes.arrow(axes, before.right, after.left, step, colour=colour, width=2.2, size=12)
+        drawing.arrow(axes, before.right, after.left, step, colour=colour, width=2.2, size=12)
     for row, column in wrong.nonzero().tolist():
-        shapes.shade(axes, grids[-1].cells(row, column), style.RED)
+        drawing.shade(axes, grids[-1].cells(row, column), style.RED)

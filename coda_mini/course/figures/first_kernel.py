@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 from matplotlib.figure import Figure
 
-from coda_mini.course.figures import shapes, style, widgets
+from coda_mini.course.figures import drawing, style, widgets
 from coda_mini.measure.traffic import Traffic
 
 _MEMORY_CELLS = 24
@@ -15,32 +15,32 @@ _MEMORY_CELLS = 24
 @style.drawing
 def crossings(traffic: Traffic, x: torch.Tensor) -> Figure:
     """Draw each launch on the chip, with arrows for what it reads and writes, in units of the size of `x`."""
-    figure, axes = shapes.board(9.6, 3.3)
-    shapes.box(axes, 0.1, 0.5, 9.4, 1.0, colour=style.MUTED)
-    shapes.label(axes, (0.25, 1.0), "the chip:\nregisters,\narithmetic", ha="left")
-    memory = shapes.box(axes, 0.1, 2.55, 9.4, 0.6, "memory: every tensor lives here", colour=style.MUTED)
+    figure, axes = drawing.board(9.6, 3.3)
+    drawing.box(axes, 0.1, 0.5, 9.4, 1.0, colour=style.MUTED)
+    drawing.label(axes, (0.25, 1.0), "the chip:\nregisters,\narithmetic", ha="left")
+    memory = drawing.box(axes, 0.1, 2.55, 9.4, 0.6, "memory: every tensor lives here", colour=style.MUTED)
 
     pitch = 7.9 / traffic.launches
     width = pitch - 0.2 if traffic.launches > 2 else 2.6
     for number, row in enumerate(traffic.rows):
         middle = 1.5 + (number + 0.5) * pitch
         colour = style.GREEN if row.triton else style.ORANGE
-        kernel = shapes.box(axes, middle - width / 2, 0.7, width, 0.6, row.name, colour=colour)
+        kernel = drawing.box(axes, middle - width / 2, 0.7, width, 0.6, row.name, colour=colour)
         for side, moved, verb in ((-0.42, row.bytes_read, "read"), (0.2, row.bytes_written, "write")):
             ends = (middle + side, memory.y), (middle + side, kernel.bottom[1])
             start, end = ends if verb == "read" else ends[::-1]
             if size := round(moved / x.nbytes):
                 colour = style.BLUE if verb == "read" else style.ORANGE
-                shapes.arrow(axes, start, end, colour=colour, width=5 * size)
-                shapes.label(axes, (middle + side + 0.08, 2.02), verb, size=11, ha="left")
+                drawing.arrow(axes, start, end, colour=colour, width=5 * size)
+                drawing.label(axes, (middle + side + 0.08, 2.02), verb, size=11, ha="left")
             else:
-                shapes.arrow(axes, start, end, width=0.8, dashed=True)
+                drawing.arrow(axes, start, end, width=0.8, dashed=True)
 
     launches = f"{traffic.launches} launch{'es' * (traffic.launches != 1)}"
     title = f"{launches}, {round(traffic.bytes / x.nbytes)} crossings"
-    shapes.label(axes, (0.1, 0.22), title, size=13, bold=True, ha="left")
+    drawing.label(axes, (0.1, 0.22), title, size=13, bold=True, ha="left")
     key = "thick: as large as x" + "      dashed: one number a row" * (traffic.launches > 1)
-    shapes.label(axes, (9.5, 0.22), key, size=11, ha="right")
+    drawing.label(axes, (9.5, 0.22), key, size=11, ha="right")
     figure.set_label(f"{title} between memory and the chip of a tensor as large as x.")
     return figure
 
@@ -50,33 +50,33 @@ def draw_lanes(n: int, tile: int, round_up: bool, mask: bool) -> Figure:
     """Draw which program's lane touches each place in memory."""
     programs = -(-n // tile) if round_up else n // tile
     covered = programs * tile
-    figure, axes = shapes.board(9.6, 3.0)
+    figure, axes = drawing.board(9.6, 3.0)
     left, cell = 1.05, 0.35
 
-    memory = shapes.matrix(axes, left, 0.75, [list(range(_MEMORY_CELLS))], cell=cell, colour=style.MUTED, size=10)
+    memory = drawing.matrix(axes, left, 0.75, [list(range(_MEMORY_CELLS))], cell=cell, colour=style.MUTED, size=10)
     ours, theirs = memory.cells(0, slice(0, n)), memory.cells(0, slice(n, None))
-    shapes.shade(axes, ours, style.BLUE)
-    shapes.label(axes, (ours.top[0], 0.6), "x", bold=True)
-    shapes.label(axes, (theirs.top[0], 0.6), "other tensors", colour=style.MUTED)
+    drawing.shade(axes, ours, style.BLUE)
+    drawing.label(axes, (ours.top[0], 0.6), "x", bold=True)
+    drawing.label(axes, (theirs.top[0], 0.6), "other tensors", colour=style.MUTED)
     for y, name in ((0.92, "memory"), (1.82, "offsets"), (2.2, "program")):
-        shapes.label(axes, (left - 0.12, y), name, ha="right")
+        drawing.label(axes, (left - 0.12, y), name, ha="right")
 
     for program in range(programs):
         offsets = range(program * tile, (program + 1) * tile)
-        lanes = shapes.matrix(axes, left + offsets[0] * cell, 1.65, [list(offsets)], cell=cell, size=10)
-        shapes.label(axes, (lanes.bottom[0], 2.2), str(program), bold=True)
+        lanes = drawing.matrix(axes, left + offsets[0] * cell, 1.65, [list(offsets)], cell=cell, size=10)
+        drawing.label(axes, (lanes.bottom[0], 2.2), str(program), bold=True)
         for lane, offset in enumerate(offsets):
             here, there = lanes.cells(0, lane), memory.cells(0, offset)
             if offset < n:
-                shapes.arrow(axes, here.top, there.bottom, colour=style.BLUE, width=1.2)
+                drawing.arrow(axes, here.top, there.bottom, colour=style.BLUE, width=1.2)
             elif mask:
-                shapes.shade(axes, here, style.MUTED, outline=False)
-                shapes.label(axes, (here.top[0], 1.5), "off", size=10, colour=style.MUTED)
+                drawing.shade(axes, here, style.MUTED, outline=False)
+                drawing.label(axes, (here.top[0], 1.5), "off", size=10, colour=style.MUTED)
             else:
-                shapes.arrow(axes, here.top, there.bottom, colour=style.RED, width=2.4)
-                shapes.shade(axes, there, style.RED, hatch="///")
+                drawing.arrow(axes, here.top, there.bottom, colour=style.RED, width=2.4)
+                drawing.shade(axes, there, style.RED, hatch="///")
     if covered < n:
-        shapes.shade(axes, memory.cells(0, slice(covered, n)), style.RED, hatch="///")
+        drawing.shade(axes, memory.cells(0, slice(covered, n)), style.RED, hatch="///")
 
     right = covered == n or (covered > n and mask)
     if covered < n:
@@ -88,8 +88,8 @@ def draw_lanes(n: int, tile: int, round_up: bool, mask: bool) -> Figure:
         finding = f"Right: the mask switches off {spare}." if mask else f"Wrong: {spare} would touch other tensors."
     grid = f"triton.cdiv({n}, {tile})" if round_up else f"{n} // {tile}"
     title = f"grid = {grid} = {programs},   {f'mask = offsets < {n}' if mask else 'no mask'}"
-    shapes.label(axes, (0.1, 0.22), title, size=13, bold=True, ha="left")
-    shapes.label(axes, (left, 2.7), finding, colour=style.GREEN if right else style.RED, size=13, bold=True, ha="left")
+    drawing.label(axes, (0.1, 0.22), title, size=13, bold=True, ha="left")
+    drawing.label(axes, (left, 2.7), finding, colour=style.GREEN if right else style.RED, size=13, bold=True, ha="left")
     figure.set_label(f"{title}. {finding}")
     return figure
 

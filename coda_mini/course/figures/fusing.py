@@ -2,8 +2,8 @@
 
 from matplotlib.figure import Figure
 
-from coda_mini.course.figures import crossings, shapes, style, widgets
-from coda_mini.course.figures.crossings import Stage
+from coda_mini.course.figures import drawing, style, traffic_diagram, widgets
+from coda_mini.course.figures.traffic_diagram import Stage
 
 DEPTHS = [2**power for power in range(6, 15)]
 _BF16 = 2
@@ -14,26 +14,26 @@ def round_trip() -> Figure:
     """Unfused, the product y is written to memory and read straight back. Fused, it never leaves the chip."""
     unfused = [Stage("GEMM", style.BLUE, ("a", "w"), ("y",)), Stage("+ bias, ReLU", style.ORANGE, ("y",), ("out",))]
     fused = [Stage("GEMM, then + bias and ReLU on each tile", style.GREEN, ("a", "w"), ("out",))]
-    return crossings.compare(["a", "w", "y", "out"], unfused, fused)[0]
+    return traffic_diagram.compare(["a", "w", "y", "out"], unfused, fused)[0]
 
 
 @style.drawing
 def kinds() -> Figure:
     """For one tile of the accumulator, the part of a Row, a Col and a Tile input that the epilogue is given."""
-    figure, axes = shapes.board(10, 2.9)
+    figure, axes = drawing.board(10, 2.9)
     cell, tile, rows, cols = 0.2, (4, 4), slice(4, 8), slice(4, 8)
-    acc = shapes.matrix(axes, 2.5, 0.85, (8, 12), cell=cell, tile=tile, colour=style.MUTED)
-    row = shapes.matrix(axes, 2.05, acc.y, (8, 1), cell=cell, tile=tile, colour=style.MUTED)
-    col = shapes.matrix(axes, acc.x, 0.4, (1, 12), cell=cell, tile=tile, colour=style.MUTED)
-    whole = shapes.matrix(axes, 5.5, acc.y, (8, 12), cell=cell, tile=tile, colour=style.MUTED)
-    shapes.shade(axes, acc.cells(rows, cols), style.ORANGE)
-    shapes.label(axes, acc.cells(rows, cols).centre, "acc", bold=True)
+    acc = drawing.matrix(axes, 2.5, 0.85, (8, 12), cell=cell, tile=tile, colour=style.MUTED)
+    row = drawing.matrix(axes, 2.05, acc.y, (8, 1), cell=cell, tile=tile, colour=style.MUTED)
+    col = drawing.matrix(axes, acc.x, 0.4, (1, 12), cell=cell, tile=tile, colour=style.MUTED)
+    whole = drawing.matrix(axes, 5.5, acc.y, (8, 12), cell=cell, tile=tile, colour=style.MUTED)
+    drawing.shade(axes, acc.cells(rows, cols), style.ORANGE)
+    drawing.label(axes, acc.cells(rows, cols).centre, "acc", bold=True)
     for part in (row.cells(rows), col.cells(columns=cols), whole.cells(rows, cols)):
-        shapes.shade(axes, part, style.BLUE, hatch="/////")
-    shapes.label(axes, (acc.bottom[0], acc.bottom[1] + 0.2), "the product  [M, N]")
-    shapes.label(axes, (col.top[0], col.y - 0.18), "Col  [N]: one value for each column")
-    shapes.label(axes, (row.x - 0.12, row.centre[1]), "Row  [M]:\none value for\neach row", ha="right")
-    shapes.label(axes, (whole.right[0] + 0.12, row.centre[1]), "Tile  [M, N]:\none value for\neach element", ha="left")
+        drawing.shade(axes, part, style.BLUE, hatch="/////")
+    drawing.label(axes, (acc.bottom[0], acc.bottom[1] + 0.2), "the product  [M, N]")
+    drawing.label(axes, (col.top[0], col.y - 0.18), "Col  [N]: one value for each column")
+    drawing.label(axes, (row.x - 0.12, row.centre[1]), "Row  [M]:\none value for\neach row", ha="right")
+    drawing.label(axes, (whole.right[0] + 0.12, row.centre[1]), "Tile  [M, N]:\none value for\neach element", ha="left")
     return figure
 
 

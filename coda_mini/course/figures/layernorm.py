@@ -6,7 +6,7 @@ from collections.abc import Callable
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from coda_mini.course.figures import shapes, style, widgets
+from coda_mini.course.figures import drawing, style, widgets
 
 MEANS = [0.1, 1, 3, 10, 30, 100]
 MISSES = {"exact": 0.0, "1% out": 0.01, "10% out": 0.1, "50% out": 0.5, "no guess": 1.0}
@@ -15,22 +15,22 @@ MISSES = {"exact": 0.0, "1% out": 0.01, "10% out": 0.1, "50% out": 0.5, "no gues
 @style.drawing
 def correction(acc: Tensor, mean: Tensor, w_gamma: Tensor) -> Figure:
     """What the mean added to the accumulator is one number for the row times one for the column."""
-    figure, axes = shapes.board(10, 3.1)
+    figure, axes = drawing.board(10, 3.1)
     top, cell = 1.55, (0.62, 0.45)
     excess = mean[:, None] * w_gamma
-    left = shapes.matrix(axes, 0.3, top, acc, cell=cell, title="acc")
-    rows = shapes.matrix(axes, 3.15, top, mean[:, None], cell=cell, title="mean", colour=style.ORANGE)
-    columns = shapes.matrix(axes, 4.0, 0.75, w_gamma[None], cell=cell, title="w_gamma", colour=style.ORANGE)
-    middle = shapes.matrix(axes, 4.0, top, excess, cell=cell, colour=style.MUTED)
-    right = shapes.matrix(axes, 7.3, top, acc - excess, cell=cell, title="as if centred first", colour=style.GREEN)
+    left = drawing.matrix(axes, 0.3, top, acc, cell=cell, title="acc")
+    rows = drawing.matrix(axes, 3.15, top, mean[:, None], cell=cell, title="mean", colour=style.ORANGE)
+    columns = drawing.matrix(axes, 4.0, 0.75, w_gamma[None], cell=cell, title="w_gamma", colour=style.ORANGE)
+    middle = drawing.matrix(axes, 4.0, top, excess, cell=cell, colour=style.MUTED)
+    right = drawing.matrix(axes, 7.3, top, acc - excess, cell=cell, title="as if centred first", colour=style.GREEN)
     for grid in (left, middle, right):
-        shapes.shade(axes, grid.cells(0, 1), style.PURPLE)
-    shapes.shade(axes, rows.cells(0, 0), style.PURPLE)
-    shapes.shade(axes, columns.cells(0, 1), style.PURPLE)
-    shapes.label(axes, ((left.right[0] + rows.x) / 2, left.right[1]), "−", size=22)
-    shapes.label(axes, ((middle.right[0] + right.x) / 2, left.right[1]), "=", size=22)
+        drawing.shade(axes, grid.cells(0, 1), style.PURPLE)
+    drawing.shade(axes, rows.cells(0, 0), style.PURPLE)
+    drawing.shade(axes, columns.cells(0, 1), style.PURPLE)
+    drawing.label(axes, ((left.right[0] + rows.x) / 2, left.right[1]), "−", size=22)
+    drawing.label(axes, ((middle.right[0] + right.x) / 2, left.right[1]), "=", size=22)
     sum_text = f"{acc[0, 1]:g} − {mean[0]:g} · {w_gamma[1]:g} = {(acc - excess)[0, 1]:g}"
-    shapes.label(axes, (5, left.bottom[1] + 0.35), sum_text, bold=True)
+    drawing.label(axes, (5, left.bottom[1] + 0.35), sum_text, bold=True)
     return figure
 
 

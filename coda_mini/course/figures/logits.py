@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 from torch import Tensor
 
-from coda_mini.course.figures import shapes, style, widgets
+from coda_mini.course.figures import drawing, style, widgets
 from coda_mini.measure.memory import Memory
 
 
@@ -17,26 +17,26 @@ def pieces(z: Tensor, summarise: Callable[[Tensor, int, int], tuple[Tensor, Tens
     @style.drawing
     def draw(target: int, width: int) -> Figure:
         lse, picked = summarise(z, target, width)
-        figure, axes = shapes.board(10, 3.9)
-        row = shapes.matrix(axes, 1.15, 0.6, z, cell=(7.2 / len(z), 0.5), tile=(1, width), size=12)
-        shapes.shade(axes, row.cells(0, target))
+        figure, axes = drawing.board(10, 3.9)
+        row = drawing.matrix(axes, 1.15, 0.6, z, cell=(7.2 / len(z), 0.5), tile=(1, width), size=12)
+        drawing.shade(axes, row.cells(0, target))
         for word in range(len(z)):
-            shapes.label(axes, (row.cells(0, word).centre[0], 0.42), str(word), size=11, colour=style.MUTED)
+            drawing.label(axes, (row.cells(0, word).centre[0], 0.42), str(word), size=11, colour=style.MUTED)
         for text, y in [("word", 0.42), ("logit", 0.85), ("lse", 1.85), ("picked", 2.55)]:
-            shapes.label(axes, (1.0, y), text, ha="right", bold=text != "word")
+            drawing.label(axes, (1.0, y), text, ha="right", bold=text != "word")
         for tile in range(len(lse)):
             span = row.cells(0, slice(tile * width, (tile + 1) * width))
-            shapes.arrow(axes, span.bottom, (span.centre[0], 1.6))
+            drawing.arrow(axes, span.bottom, (span.centre[0], 1.6))
             owner = style.ORANGE if tile == target // width else style.MUTED
-            shapes.box(axes, span.x + 0.04, 1.6, span.width - 0.08, 0.5, _two_places(lse[tile]))
-            shapes.box(axes, span.x + 0.04, 2.3, span.width - 0.08, 0.5, _two_places(picked[tile]), colour=owner)
+            drawing.box(axes, span.x + 0.04, 1.6, span.width - 0.08, 0.5, _two_places(lse[tile]))
+            drawing.box(axes, span.x + 0.04, 2.3, span.width - 0.08, 0.5, _two_places(picked[tile]), colour=owner)
         totals = torch.logsumexp(lse, 0), picked.sum()
         for total, y in zip(totals, (1.6, 2.3), strict=True):
-            merged = shapes.box(axes, 9.05, y, 0.8, 0.5, _two_places(total), colour=style.GREEN)
-            shapes.arrow(axes, (row.right[0], merged.left[1]), merged.left, "merge", size=10)
+            merged = drawing.box(axes, 9.05, y, 0.8, 0.5, _two_places(total), colour=style.GREEN)
+            drawing.arrow(axes, (row.right[0], merged.left[1]), merged.left, "merge", size=10)
         first, second, loss = map(_two_places, (*totals, totals[0] - totals[1]))
         finding = f"loss = {first} − {f'({second})' if totals[1] < 0 else second} = {loss}"
-        shapes.label(axes, (5, 3.4), finding, size=14, bold=True)
+        drawing.label(axes, (5, 3.4), finding, size=14, bold=True)
         figure.set_label(f"With tiles {width} wide, only tile {target // width} picks a logit, and {finding}.")
         return figure
 

@@ -7,7 +7,7 @@ from IPython.display import Markdown
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from coda_mini.course.figures import shapes, style, widgets
+from coda_mini.course.figures import drawing, style, widgets
 
 Turn = tuple[int, float, float, float]  # a tile's consumer, and when it starts, has been multiplied and is finished
 
@@ -97,7 +97,7 @@ def timeline(schedule: Callable[[float, int], Sequence[Turn]]) -> widgets.Explor
 @style.drawing
 def ring() -> Figure:
     """The producer fills a ring of stages in shared memory, and the consumer whose turn it is empties them."""
-    figure, axes = shapes.board(10, 3.5)
+    figure, axes = drawing.board(10, 3.5)
     states = [
         ("step 5\nfull", style.BLUE),
         ("step 6\narriving", style.ORANGE),
@@ -108,15 +108,15 @@ def ring() -> Figure:
     stages = []
     for stage, (text, colour) in enumerate(states):
         x = 1.75 + 1.3 * stage
-        stages.append(shapes.box(axes, x, 1.35, 1.2, 0.75, text.strip(), colour=colour, dashed=stage == 2, size=11))
-        shapes.label(axes, (x + 0.02, 1.22), f"stage {stage}", ha="left", size=9, colour=style.MUTED)
-    shapes.label(axes, (1.6, 1.72), "shared\nmemory", ha="right", bold=True)
-    shapes.label(axes, (8.35, 1.72), "then round\nto stage 0", ha="left", size=11, colour=style.MUTED)
-    producer = shapes.box(axes, 1.6, 0.1, 4.7, 0.55, "producer: wait for empty, then ask TMA", colour=style.ORANGE)
-    shapes.arrow(axes, producer.bottom, (producer.bottom[0], stages[1].y), "TMA signals full", colour=style.ORANGE)
+        stages.append(drawing.box(axes, x, 1.35, 1.2, 0.75, text.strip(), colour=colour, dashed=stage == 2, size=11))
+        drawing.label(axes, (x + 0.02, 1.22), f"stage {stage}", ha="left", size=9, colour=style.MUTED)
+    drawing.label(axes, (1.6, 1.72), "shared\nmemory", ha="right", bold=True)
+    drawing.label(axes, (8.35, 1.72), "then round\nto stage 0", ha="left", size=11, colour=style.MUTED)
+    producer = drawing.box(axes, 1.6, 0.1, 4.7, 0.55, "producer: wait for empty, then ask TMA", colour=style.ORANGE)
+    drawing.arrow(axes, producer.bottom, (producer.bottom[0], stages[1].y), "TMA signals full", colour=style.ORANGE)
     text = "consumer 0, whose turn it is:\nwait for full, multiply, signal empty"
-    working = shapes.box(axes, 4.35, 2.65, 3.8, 0.75, text, colour=style.GREEN)
-    shapes.arrow(axes, stages[3].bottom, working.top, colour=style.GREEN)
-    waiting = shapes.box(axes, 0.5, 2.65, 2.7, 0.75, "consumer 1:\nin its epilogue", colour=style.MUTED)
-    shapes.arrow(axes, working.left, waiting.right, "next turn", dashed=True)
+    working = drawing.box(axes, 4.35, 2.65, 3.8, 0.75, text, colour=style.GREEN)
+    drawing.arrow(axes, stages[3].bottom, working.top, colour=style.GREEN)
+    waiting = drawing.box(axes, 0.5, 2.65, 2.7, 0.75, "consumer 1:\nin its epilogue", colour=style.MUTED)
+    drawing.arrow(axes, working.left, waiting.right, "next turn", dashed=True)
     return figure

@@ -17,11 +17,11 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from coda_mini.course.figures import shapes, style, widgets
-from coda_mini.course.figures.shapes import Box
+from coda_mini.course.figures import drawing, style, widgets
+from coda_mini.course.figures.drawing import Box
 
 if TYPE_CHECKING:
-    from coda_mini.kernels.launches import Access, Launch
+    from coda_mini.interpreter.launch_trace import Access, Launch
 
 MOST_ELEMENTS = 2**18  # in one tensor; past this a cell is far smaller than a pixel
 
@@ -69,7 +69,7 @@ def play(run: Callable[[], object], *, start: int | None = None) -> widgets.Expl
 
 def frames(run: Callable[[], object]) -> list[Frame]:
     """Split a run into its programs, in the order that the interpreter ran them."""
-    from coda_mini.kernels.launches import watch  # here, so that the figures load where Triton does not
+    from coda_mini.interpreter.launch_trace import watch  # here, so that the figures load where Triton does not
 
     if not callable(run):
         raise TypeError(
@@ -132,7 +132,7 @@ def _draw(frame: Frame, shown: int) -> Figure:
     ]
     pictures = [states(frame, name, shown) for name in names]
     places, bottom = _arrange([picture.shape for picture in pictures], top=0.75)
-    figure, axes = shapes.board(_WIDTH, bottom + 0.4)
+    figure, axes = drawing.board(_WIDTH, bottom + 0.4)
 
     for name, picture, place in zip(names, pictures, places, strict=True):
         _panel(axes, frame, name, now, picture, place)
@@ -146,8 +146,8 @@ def _draw(frame: Frame, shown: int) -> Figure:
     if len(now) < len(frame.accesses):
         last = f"{'a store to' if now[-1].write else 'a load from'} {_title(launch, now[-1].tensor)}"
         moved += f" in its first {len(now)} of {len(frame.accesses)} steps. The latest was {last}"
-    shapes.label(axes, (0.15, 0.22), title, size=13, bold=True, ha="left", parse_math=False)
-    shapes.label(axes, (0.15, 0.5), f"It {moved}.", ha="left")
+    drawing.label(axes, (0.15, 0.22), title, size=13, bold=True, ha="left", parse_math=False)
+    drawing.label(axes, (0.15, 0.5), f"It {moved}.", ha="left")
     _key(axes, bottom + 0.18, clash=any((picture == CLASH).any() for picture in pictures))
     figure.set_label(f"{title} {moved}")
     return figure
@@ -206,14 +206,16 @@ def _panel(axes: Axes, frame: Frame, name: str, now: list[Access], picture: np.n
     _borders(axes, owner, place, style.PAPER, 1.6)
     axes.add_patch(Rectangle((place.x, place.y), place.width, place.height, fill=False, ec=style.INK, zorder=3))
 
-    shapes.label(axes, (place.top[0], place.y - 0.14), f"{_title(frame.launch, name)}  {list(tensor.shape)}", size=11.5)
+    drawing.label(
+        axes, (place.top[0], place.y - 0.14), f"{_title(frame.launch, name)}  {list(tensor.shape)}", size=11.5
+    )
     caption, colour = _moved(frame.launch, mine), style.INK
     stored = _touched(offsets, frame.launch.accesses or [], name, write=True)
     if strays := sum(int(np.isin(access.offsets, offsets, invert=True).sum()) for access in mine):
         caption, colour = f"{strays:,} fell between its elements", style.RED
     elif stored.any() and not stored.all():
         caption, colour = f"no program writes {(~stored).sum():,} of these", style.RED
-    shapes.label(axes, (place.top[0], place.bottom[1] + 0.15), caption, size=11, colour=colour)
+    drawing.label(axes, (place.top[0], place.bottom[1] + 0.15), caption, size=11, colour=colour)
 
 
 def _borders(axes: Axes, groups: np.ndarray, place: Box, colour: str, width: float) -> None:
@@ -246,5 +248,5 @@ def _key(axes: Axes, y: float, clash: bool) -> None:
     for state in (READ, WRITTEN, EARLIER, UNTOUCHED) + (CLASH,) * clash:
         text, colour = _LOOK[state]
         axes.add_patch(Rectangle((x, y - 0.09), 0.18, 0.18, facecolor=colour, edgecolor=style.INK, linewidth=0.6))
-        shapes.label(axes, (x + 0.25, y), text, size=11, ha="left")
+        drawing.label(axes, (x + 0.25, y), text, size=11, ha="left")
         x += 0.65 + 0.08 * len(text)

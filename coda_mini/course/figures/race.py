@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from coda_mini.course.figures import shapes, style
-from coda_mini.course.results import NONE, Race, format_ms
+from coda_mini.course.figures import drawing, style
+from coda_mini.course.race_table import NONE, Race, format_ms
 from coda_mini.measure.records import FLOOR, Record
 
 WIDTH, MARGIN, ROW, COLUMN = 10.0, 0.15, 0.38, 0.85  # inches
@@ -30,11 +30,11 @@ def race_chart(race: Race) -> Figure:
     bottom = top + ROW * max(len(names), 1)
     footer = bottom + (0.95 if record else 0.7)
     height = footer + 0.3 * len(race.prediction) + 0.19 * len(notes) + 0.05
-    figure, sheet = shapes.board(WIDTH, height)
+    figure, sheet = drawing.board(WIDTH, height)
     figure.set_label(f"{race.title}. A bar for each of {', '.join(names)}.")
 
     def write(x: float, y: float, text: str, ha: str = "left", **more: Any) -> None:
-        shapes.label(sheet, (x, y), text, ha=ha, parse_math=False, **more)  # a name may hold dollar signs
+        drawing.label(sheet, (x, y), text, ha=ha, parse_math=False, **more)  # a name may hold dollar signs
 
     write(MARGIN, 0.22, race.title, size=13, bold=True)
     write(MARGIN, 0.5, race.subtitle, size=10.5, colour=style.MUTED)

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from coda_mini.course import machine
-from coda_mini.course.figures import shapes, style, widgets
+from coda_mini.course.figures import drawing, style, widgets
 from coda_mini.measure.card import ceilings
 from coda_mini.measure.records import recorded_ceilings
 
@@ -51,13 +51,13 @@ def limits(here: machine.Machine) -> Limits:
 @style.drawing
 def two_limits() -> Figure:
     """A GPU's memory and its cores. Bandwidth limits the bytes between them, and the rate limits the arithmetic."""
-    figure, axes = shapes.board(9, 2.25)
-    shapes.box(axes, 0.2, 0.2, 2.4, 1.4, "Memory\n\nevery tensor lives here", colour=style.ORANGE)
-    shapes.box(axes, 6.0, 0.2, 2.8, 1.4, "Cores\n\nall arithmetic happens here", solid=True)
-    shapes.arrow(axes, (2.65, 0.65), (5.95, 0.65), "a kernel reads its inputs", colour=style.ORANGE, width=3, size=12)
-    shapes.arrow(axes, (5.95, 1.3), (2.65, 1.3), "and writes its outputs", colour=style.ORANGE, width=3, size=12)
-    shapes.label(axes, (4.3, 1.9), "bandwidth: bytes a second", bold=True)
-    shapes.label(axes, (7.4, 1.9), "rate: FLOPs a second", bold=True)
+    figure, axes = drawing.board(9, 2.25)
+    drawing.box(axes, 0.2, 0.2, 2.4, 1.4, "Memory\n\nevery tensor lives here", colour=style.ORANGE)
+    drawing.box(axes, 6.0, 0.2, 2.8, 1.4, "Cores\n\nall arithmetic happens here", solid=True)
+    drawing.arrow(axes, (2.65, 0.65), (5.95, 0.65), "a kernel reads its inputs", colour=style.ORANGE, width=3, size=12)
+    drawing.arrow(axes, (5.95, 1.3), (2.65, 1.3), "and writes its outputs", colour=style.ORANGE, width=3, size=12)
+    drawing.label(axes, (4.3, 1.9), "bandwidth: bytes a second", bold=True)
+    drawing.label(axes, (7.4, 1.9), "rate: FLOPs a second", bold=True)
     return figure
 
 

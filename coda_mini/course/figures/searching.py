@@ -9,13 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from coda_mini.course.figures import shapes, style, widgets
+from coda_mini.course.figures import drawing, style, widgets
 
 
 @style.drawing
 def loop() -> Figure:
     """A proposer writes candidates, the verifier judges them, and the best three and all the reports go back."""
-    figure, axes = shapes.board(10, 3.1)
+    figure, axes = drawing.board(10, 3.1)
     steps = [
         ("Propose", "write candidates", style.ORANGE),
         ("Verify", "right, against fp64?", style.BLUE),
@@ -24,25 +24,25 @@ def loop() -> Figure:
     ]
     boxes = []
     for place, (name, work, colour) in enumerate(steps):
-        box = shapes.box(axes, 0.2 + 2.55 * place, 1.1, 1.95, 0.85, colour=colour, dashed=not place)
-        shapes.label(axes, (box.centre[0], box.y + 0.27), name, bold=True, size=13)
-        shapes.label(axes, (box.centre[0], box.y + 0.6), work, size=11)
+        box = drawing.box(axes, 0.2 + 2.55 * place, 1.1, 1.95, 0.85, colour=colour, dashed=not place)
+        drawing.label(axes, (box.centre[0], box.y + 0.27), name, bold=True, size=13)
+        drawing.label(axes, (box.centre[0], box.y + 0.6), work, size=11)
         boxes.append(box)
     propose, verify, profile, keep = boxes
     for start, end, text in [(propose, verify, ""), (verify, profile, "yes"), (profile, keep, "")]:
-        shapes.arrow(axes, start.right, end.left, text)
+        drawing.arrow(axes, start.right, end.left, text)
 
     axes.plot([keep.top[0], keep.top[0], propose.top[0]], [keep.y, 0.5, 0.5], color=style.MUTED, linewidth=1.6)
-    shapes.arrow(axes, (propose.top[0], 0.49), propose.top)
-    shapes.label(axes, (5, 0.3), "the next round: their code and their reports", size=11)
+    drawing.arrow(axes, (propose.top[0], 0.49), propose.top)
+    drawing.label(axes, (5, 0.3), "the next round: their code and their reports", size=11)
     axes.plot(
         [verify.bottom[0]] * 2 + [propose.bottom[0]], [verify.bottom[1], 2.5, 2.5], color=style.RED, linewidth=1.6
     )
-    shapes.arrow(axes, (propose.bottom[0], 2.51), propose.bottom, colour=style.RED)
-    shapes.label(axes, (2.45, 2.7), "no, and the reason", colour=style.RED, size=11)
-    winner = shapes.box(axes, keep.x, 2.5, keep.width, 0.45, "the winner", colour=style.GREEN, solid=True)
-    shapes.arrow(axes, keep.bottom, winner.top)
-    shapes.label(axes, (keep.bottom[0] - 0.12, 2.22), "at the end, judge them afresh", size=11, ha="right")
+    drawing.arrow(axes, (propose.bottom[0], 2.51), propose.bottom, colour=style.RED)
+    drawing.label(axes, (2.45, 2.7), "no, and the reason", colour=style.RED, size=11)
+    winner = drawing.box(axes, keep.x, 2.5, keep.width, 0.45, "the winner", colour=style.GREEN, solid=True)
+    drawing.arrow(axes, keep.bottom, winner.top)
+    drawing.label(axes, (keep.bottom[0] - 0.12, 2.22), "at the end, judge them afresh", size=11, ha="right")
     return figure
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch
 from matplotlib.figure import Figure
 
-from coda_mini.course.figures import crossings, shapes, style, widgets
-from coda_mini.course.figures.crossings import Stage
+from coda_mini.course.figures import drawing, style, traffic_diagram, widgets
+from coda_mini.course.figures.traffic_diagram import Stage
 
 WIDTHS = [16, 32, 64, 128]
 
@@ -23,10 +23,10 @@ def plan() -> Figure:
         Stage("first GEMM, then + residual, Σx² and ⊙ γ on each tile", style.GREEN, ("a", "residual"), ("x", "h")),
         Stage("second GEMM,\nthen × r", style.GREEN, ("h",), ("z",)),
     ]
-    figure, axes, (first, second) = crossings.compare(["a", "y", "residual", "x", "h", "z"], unfused, fused)
+    figure, axes, (first, second) = traffic_diagram.compare(["a", "y", "residual", "x", "h", "z"], unfused, fused)
     start, end = (first.right[0] - 0.6, first.y), (second.x + 0.6, second.y)
-    shapes.arrow(axes, start, end, bend=-0.3, colour=style.GREEN, dashed=True)
-    shapes.label(
+    drawing.arrow(axes, start, end, bend=-0.3, colour=style.GREEN, dashed=True)
+    drawing.label(
         axes, (start[0] + 0.1, first.y - 0.22), "Σx² goes through memory too, but is tiny", ha="right", size=11
     )
     return figure
@@ -39,26 +39,26 @@ def partial_sums(run: Callable[[int], tuple[torch.Tensor, torch.Tensor]]) -> wid
     def draw(width: int) -> Figure:
         x, partials = (tensor.float().cpu() for tensor in run(width))
         (M, d), tiles = x.shape, len(partials)
-        figure, axes = shapes.board(10, 4.3)
+        figure, axes = drawing.board(10, 4.3)
         left, span, height = 0.95, 7.2, 1.28
         cell = (span / tiles, height / M)
 
-        squares = shapes.matrix(axes, left, 0.45, (M, tiles), cell=cell, tile=(M, 1), colour=style.INK)
+        squares = drawing.matrix(axes, left, 0.45, (M, tiles), cell=cell, tile=(M, 1), colour=style.INK)
         extent = (left, left + span, squares.bottom[1], squares.y)
         axes.imshow(x.abs().numpy(), cmap=style.HEAT, vmin=0, extent=extent, aspect="auto", zorder=1.5)
-        shapes.label(axes, (left, 0.25), f"x  [{M}, {d}], darker where it is larger", ha="left", bold=True)
-        table = shapes.matrix(axes, left, 2.5, partials.T.round(), cell=cell, tile=(M, 1))
-        shapes.label(axes, (left, table.bottom[1] + 0.22), "partials.T: Σx² within each tile", ha="left", bold=True)
+        drawing.label(axes, (left, 0.25), f"x  [{M}, {d}], darker where it is larger", ha="left", bold=True)
+        table = drawing.matrix(axes, left, 2.5, partials.T.round(), cell=cell, tile=(M, 1))
+        drawing.label(axes, (left, table.bottom[1] + 0.22), "partials.T: Σx² within each tile", ha="left", bold=True)
         for tile in range(tiles):
-            shapes.arrow(axes, squares.cells(columns=tile).bottom, table.cells(columns=tile).top)
+            drawing.arrow(axes, squares.cells(columns=tile).bottom, table.cells(columns=tile).top)
         for grid in (squares, table):
             for row in range(M):
-                shapes.label(axes, (left - 0.08, grid.cells(row).centre[1]), f"token {row}", ha="right", size=11)
+                drawing.label(axes, (left - 0.08, grid.cells(row).centre[1]), f"token {row}", ha="right", size=11)
 
         totals = partials.sum(0).round()[:, None]
-        sumsq = shapes.matrix(axes, 8.9, table.y, totals, cell=(0.9, cell[1]), colour=style.GREEN)
-        shapes.label(axes, (sumsq.bottom[0], sumsq.bottom[1] + 0.22), "sumsq", bold=True)
-        shapes.arrow(axes, table.right, sumsq.left, "add")
+        sumsq = drawing.matrix(axes, 8.9, table.y, totals, cell=(0.9, cell[1]), colour=style.GREEN)
+        drawing.label(axes, (sumsq.bottom[0], sumsq.bottom[1] + 0.22), "sumsq", bold=True)
+        drawing.arrow(axes, table.right, sumsq.left, "add")
         figure.set_label(f"Tiles {width} wide give {tiles} partials a row, which add up to {totals[:, 0].tolist()}.")
         return figure
 

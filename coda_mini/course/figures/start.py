@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from coda_mini.course.figures import shapes, style, widgets
+from coda_mini.course.figures import drawing, style, widgets
 from coda_mini.course.machine import FFN, TOKENS, D
 
 BF16 = 2
@@ -36,33 +36,33 @@ def span_bytes(kernels: Sequence[Kernel], tokens: int) -> tuple[int, int]:
 @style.drawing
 def trips() -> Figure:
     """Six kernels that pass results through memory, above two fused kernels that keep most of them on the chip."""
-    figure, axes = shapes.board(10, 4.6)
+    figure, axes = drawing.board(10, 4.6)
     _lane(axes, 0.0, "PyTorch: one kernel for each operation", EAGER)
     _lane(axes, 2.3, "Fused: each GEMM finishes the work before it stores", FUSED)
     return figure
 
 
 def _lane(axes: Axes, top: float, title: str, kernels: Sequence[Kernel]) -> None:
-    shapes.label(axes, (0.15, top + 0.2), title, ha="left", bold=True, size=13)
+    drawing.label(axes, (0.15, top + 0.2), title, ha="left", bold=True, size=13)
     total = style.format_bytes(span_bytes(kernels, TOKENS)[1])
     text = f"GPU memory: {total} of activations in and out, at {TOKENS:,} tokens"
-    memory = shapes.box(axes, 0.15, top + 1.8, 9.7, 0.36, text, colour=style.MUTED, size=11)
+    memory = drawing.box(axes, 0.15, top + 1.8, 9.7, 0.36, text, colour=style.MUTED, size=11)
     gap = 0.16
     width = (memory.width + gap) / len(kernels) - gap
     for i, (steps, reads, writes) in enumerate(kernels):
         left, step_width = memory.x + i * (width + gap), width / len(steps)
         for j, step in enumerate(steps):
             colour = style.BLUE if step == "GEMM" else style.GREEN if j else style.ORANGE
-            shapes.box(
+            drawing.box(
                 axes, left + j * step_width, top + 0.45, step_width, 0.55, step, colour=colour, solid=step == "GEMM"
             )
         for names, at, up in ((reads, left + 0.1, True), (writes, left + width - 0.1, False)):
             ends = (at, memory.y), (at, top + 1.0)
             thickness = 0.8 + 0.45 * sum(WIDTHS[name] for name in names) / D
             start, end = ends if up else ends[::-1]
-            shapes.arrow(axes, start, end, colour=style.BLUE if up else style.ORANGE, width=thickness)
+            drawing.arrow(axes, start, end, colour=style.BLUE if up else style.ORANGE, width=thickness)
             place = (at + 0.13, top + 1.6) if up else (at - 0.13, top + 1.25)
-            shapes.label(axes, place, ", ".join(names), ha="left" if up else "right", size=10.5)
+            drawing.label(axes, place, ", ".join(names), ha="left" if up else "right", size=10.5)
 
 
 @style.drawing

@@ -3,7 +3,7 @@
 import torch
 from matplotlib.figure import Figure
 
-from coda_mini.course.figures import shapes, style, widgets
+from coda_mini.course.figures import drawing, style, widgets
 
 SIDES = [2**power for power in range(10)]
 REGISTER_BYTES = 65_536 * 4  # of one SM, on every card from the T4 on
@@ -13,30 +13,30 @@ _BF16, _FP32 = 2, 4
 @style.drawing
 def one_tile() -> Figure:
     """One tile of the output needs a band of a's rows and a band of w's. The K loop walks along both."""
-    figure, axes = shapes.board(10, 4.5)
+    figure, axes = drawing.board(10, 4.5)
     cell, side = 0.15, 4
-    a = shapes.matrix(axes, 1.5, 2.55, (12, 12), cell=cell, tile=(side, side), colour=style.MUTED)
-    w = shapes.matrix(axes, 3.7, 0.4, (12, 16), cell=cell, tile=(side, side), colour=style.MUTED)
-    out = shapes.matrix(axes, 3.7, 2.55, (12, 16), cell=cell, tile=(side, side), colour=style.MUTED)
+    a = drawing.matrix(axes, 1.5, 2.55, (12, 12), cell=cell, tile=(side, side), colour=style.MUTED)
+    w = drawing.matrix(axes, 3.7, 0.4, (12, 16), cell=cell, tile=(side, side), colour=style.MUTED)
+    out = drawing.matrix(axes, 3.7, 2.55, (12, 16), cell=cell, tile=(side, side), colour=style.MUTED)
     rows, cols, ks = slice(4, 8), slice(8, 12), slice(4, 8)
     for band, piece in ((a.cells(rows), a.cells(rows, ks)), (w.cells(columns=cols), w.cells(ks, cols))):
-        shapes.shade(axes, band, style.BLUE, outline=False)
-        shapes.shade(axes, piece, style.BLUE, hatch="/////")
+        drawing.shade(axes, band, style.BLUE, outline=False)
+        drawing.shade(axes, piece, style.BLUE, hatch="/////")
     tile = out.cells(rows, cols)
-    shapes.shade(axes, tile, style.ORANGE)
-    shapes.label(axes, tile.centre, "acc", bold=True)
+    drawing.shade(axes, tile, style.ORANGE)
+    drawing.label(axes, tile.centre, "acc", bold=True)
 
-    shapes.label(axes, (a.x - 0.12, a.y + 0.15), "a  [M, K]", ha="right", bold=True)
-    shapes.label(axes, (a.x - 0.12, a.centre[1]), "TILE_M rows", ha="right", size=11)
-    shapes.label(axes, (w.x - 0.12, w.y + 0.15), "w.T  [K, N]", ha="right", bold=True)
-    shapes.label(axes, (w.cells(columns=cols).top[0], w.y - 0.17), "TILE_N rows of w", size=11)
-    shapes.label(axes, (out.right[0] + 0.12, out.y + 0.15), "out  [M, N]", ha="left", bold=True)
-    shapes.arrow(axes, (a.x, a.y - 0.13), (a.right[0], a.y - 0.13), "k, in steps of TILE_K", colour=style.BLUE)
-    shapes.arrow(axes, (w.right[0] + 0.13, w.y), (w.right[0] + 0.13, w.bottom[1]), "k", colour=style.BLUE)
+    drawing.label(axes, (a.x - 0.12, a.y + 0.15), "a  [M, K]", ha="right", bold=True)
+    drawing.label(axes, (a.x - 0.12, a.centre[1]), "TILE_M rows", ha="right", size=11)
+    drawing.label(axes, (w.x - 0.12, w.y + 0.15), "w.T  [K, N]", ha="right", bold=True)
+    drawing.label(axes, (w.cells(columns=cols).top[0], w.y - 0.17), "TILE_N rows of w", size=11)
+    drawing.label(axes, (out.right[0] + 0.12, out.y + 0.15), "out  [M, N]", ha="left", bold=True)
+    drawing.arrow(axes, (a.x, a.y - 0.13), (a.right[0], a.y - 0.13), "k, in steps of TILE_K", colour=style.BLUE)
+    drawing.arrow(axes, (w.right[0] + 0.13, w.y), (w.right[0] + 0.13, w.bottom[1]), "k", colour=style.BLUE)
     steps = "Each step loads the two\nhatched pieces, and adds\ntheir product to acc."
-    shapes.label(axes, (7.1, 1.3), steps, ha="left", linespacing=1.4)
-    shapes.label(axes, (7.1, tile.centre[1]), "After the last step, acc is\nstored, once.", ha="left", linespacing=1.4)
-    shapes.arrow(axes, (7.0, tile.centre[1]), tile.right, colour=style.ORANGE)
+    drawing.label(axes, (7.1, 1.3), steps, ha="left", linespacing=1.4)
+    drawing.label(axes, (7.1, tile.centre[1]), "After the last step, acc is\nstored, once.", ha="left", linespacing=1.4)
+    drawing.arrow(axes, (7.0, tile.centre[1]), tile.right, colour=style.ORANGE)
     return figure
 
 
@@ -44,24 +44,24 @@ def one_tile() -> Figure:
 def addresses(shape: tuple[int, int], rows: torch.Tensor, cols: torch.Tensor) -> Figure:
     """A tile of a contiguous matrix, and the separate runs of memory that hold it."""
     height, width = shape
-    figure, axes = shapes.board(10, 3.3)
+    figure, axes = drawing.board(10, 3.3)
     offsets = torch.arange(height * width).view(shape)
-    matrix = shapes.matrix(axes, 1.1, 0.4, offsets, cell=0.4, title="each element's offset", colour=style.MUTED)
-    line = shapes.matrix(axes, 0.2, 2.55, offsets.flatten(), cell=(9.6 / offsets.numel(), 0.4), colour=style.MUTED)
+    matrix = drawing.matrix(axes, 1.1, 0.4, offsets, cell=0.4, title="each element's offset", colour=style.MUTED)
+    line = drawing.matrix(axes, 0.2, 2.55, offsets.flatten(), cell=(9.6 / offsets.numel(), 0.4), colour=style.MUTED)
     first, last = int(cols[0]), int(cols[-1])
-    shapes.shade(axes, matrix.cells(slice(int(rows[0]), int(rows[-1]) + 1), slice(first, last + 1)), style.BLUE)
+    drawing.shade(axes, matrix.cells(slice(int(rows[0]), int(rows[-1]) + 1), slice(first, last + 1)), style.BLUE)
     for row in range(height):
-        shapes.label(axes, (matrix.x - 0.1, matrix.cells(row).centre[1]), f"row {row}", ha="right", size=11)
-        shapes.label(
+        drawing.label(axes, (matrix.x - 0.1, matrix.cells(row).centre[1]), f"row {row}", ha="right", size=11)
+        drawing.label(
             axes, (line.cells(0, slice(row * width, (row + 1) * width)).centre[0], 3.12), f"row {row}", size=11
         )
     for row in rows.tolist():
-        shapes.shade(axes, line.cells(0, slice(row * width + first, row * width + last + 1)), style.BLUE)
-    shapes.label(axes, (line.x, line.y - 0.17), "in memory", ha="left")
+        drawing.shade(axes, line.cells(0, slice(row * width + first, row * width + last + 1)), style.BLUE)
+    drawing.label(axes, (line.x, line.y - 0.17), "in memory", ha="left")
     start = int(rows[0]) * width + first
     ends = [(line.cells(0, offset).top[0], line.y - 0.12) for offset in (start, start + width)]
-    shapes.arrow(axes, ends[0], ends[1], f"one row down: {width} along", colour=style.BLUE)
-    shapes.label(axes, (4.4, 1.1), f"offset = row × {width} + column × 1", ha="left", size=14)
+    drawing.arrow(axes, ends[0], ends[1], f"one row down: {width} along", colour=style.BLUE)
+    drawing.label(axes, (4.4, 1.1), f"offset = row × {width} + column × 1", ha="left", size=14)
     return figure
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from matplotlib.figure import Figure
 
-from coda_mini.course.figures import shapes, style, widgets
+from coda_mini.course.figures import drawing, style, widgets
 
 WIDTHS = [512, 1024, 2048, 4096, 8192]
 TOKENS = np.unique(np.geomspace(16, 65_536, 97).round())
@@ -14,7 +14,7 @@ TOKENS = np.unique(np.geomspace(16, 65_536, 97).round())
 @style.drawing
 def queue() -> Figure:
     """Long kernels keep the GPU busy, short ones leave it waiting for Python, and a CUDA graph closes the gaps."""
-    figure, axes = shapes.board(10, 4.2)
+    figure, axes = drawing.board(10, 4.2)
     left, launch, calls = 1.1, 1.1, 4
     scenes = [
         ("Long kernels: the stopwatch reads the GPU's time", 1.85, calls),
@@ -23,19 +23,19 @@ def queue() -> Figure:
     ]
     for scene, (title, length, launches) in enumerate(scenes):
         top, free = 0.4 + 1.38 * scene, 0.0
-        shapes.label(axes, (0.15, top - 0.2), title, ha="left", bold=True)
+        drawing.label(axes, (0.15, top - 0.2), title, ha="left", bold=True)
         for lane, name in enumerate(["Python", "GPU"]):
-            shapes.label(axes, (left - 0.12, top + 0.18 + 0.44 * lane), name, ha="right", size=11)
+            drawing.label(axes, (left - 0.12, top + 0.18 + 0.44 * lane), name, ha="right", size=11)
         for call in range(launches):
             name = f"launch {call + 1}" if launches > 1 else "replay"
-            shapes.box(axes, left + call * launch, top, launch - 0.04, 0.36, name, colour=style.ORANGE, size=11)
+            drawing.box(axes, left + call * launch, top, launch - 0.04, 0.36, name, colour=style.ORANGE, size=11)
         for call in range(calls):
             start = max(free, left + min(call + 1, launches) * launch)  # queued, and the last one done
-            shapes.box(axes, start, top + 0.44, length - 0.04, 0.36, str(call + 1), solid=True, size=11)
+            drawing.box(axes, start, top + 0.44, length - 0.04, 0.36, str(call + 1), solid=True, size=11)
             if call and start > free:
-                shapes.label(axes, ((free + start) / 2, top + 0.62), "idle", colour=style.MUTED, size=10)
+                drawing.label(axes, ((free + start) / 2, top + 0.62), "idle", colour=style.MUTED, size=10)
             free = start + length
-    shapes.arrow(axes, (7.6, 3.8), (9.6, 3.8), "time (a sketch)")
+    drawing.arrow(axes, (7.6, 3.8), (9.6, 3.8), "time (a sketch)")
     return figure
 
 

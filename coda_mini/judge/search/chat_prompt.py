@@ -2,11 +2,11 @@
 
 import re
 
-from coda_mini.course import workspace
 from coda_mini.judge.search.proposals import Attempt
 from coda_mini.judge.verifier.task import Task
+from coda_mini.paths import SOURCE
 
-REFERENCE = workspace.SOURCE / "docs" / "epilogues.md"
+REFERENCE = SOURCE / "docs" / "epilogues.md"
 LONGEST_SOURCE, LONGEST_MESSAGE = 8000, 2000  # characters of an earlier attempt, so that the question stays bounded
 
 RULES = """\

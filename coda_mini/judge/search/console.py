@@ -6,7 +6,7 @@ from typing import Any
 
 from coda_mini.judge.search.log import WINNER, Search
 from coda_mini.judge.search.proposals import Attempt
-from coda_mini.judge.terminal import printable
+from coda_mini.judge.terminal_text import printable
 from coda_mini.judge.verifier.report import PEERS, Report
 
 UNTIMED = "There is no GPU, so nothing was timed: candidates were ranked by bytes moved, then by launches."

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from coda_mini.course.checks.runs import seeded
+from coda_mini.course.checks.answer_run import seeded
 from coda_mini.course.checks.values import flatten
 from coda_mini.judge.verifier.task import TaskError
 

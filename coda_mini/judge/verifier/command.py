@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from coda_mini.judge.runner import Fault
-from coda_mini.judge.terminal import printable
-from coda_mini.judge.verifier.judging import sandbox_warning, verify_many
+from coda_mini.judge.sandbox.runner import Fault
+from coda_mini.judge.terminal_text import printable
 from coda_mini.judge.verifier.report import Report, ranking
 from coda_mini.judge.verifier.task import LONGEST, Task, TaskError, find
+from coda_mini.judge.verifier.verify_candidates import sandbox_warning, verify_many
 
 ACCEPTED, REJECTED, NOT_JUDGED = 0, 1, 2
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from coda_mini.judge.terminal import printable
+from coda_mini.judge.terminal_text import printable
 
 FORMAT = 1
 PEERS = {"floor": "the floor", "compile": "torch.compile"}

@@ -14,22 +14,22 @@ import triton.testing
 from torch import Tensor
 from triton.compiler.errors import CompilationError
 
-import coda_mini.kernels.gemm  # noqa: F401  (now, when the time is not the candidate's)
-from coda_mini.course.checks.authorship import root_cause
+import coda_mini.runtime.api  # noqa: F401  (now, when the time is not the candidate's)
+from coda_mini.course.checks.answer_run import observe
 from coda_mini.course.checks.compare import narrowest
-from coda_mini.course.checks.compiling import refusal
-from coda_mini.course.checks.errors import explain_error
-from coda_mini.course.checks.runs import observe
+from coda_mini.course.checks.exception_messages import explain_error
+from coda_mini.course.checks.gpu_compile import refusal
+from coda_mini.course.checks.learner_code import root_cause
 from coda_mini.course.checks.values import is_ordinary
 from coda_mini.course.checks.verdict import Rejected
-from coda_mini.judge.limits import Stopped
+from coda_mini.gpus import CARDS, compile_only
+from coda_mini.interpreter.launch_trace import Launch, watch
+from coda_mini.judge.sandbox.limits import Stopped
+from coda_mini.judge.verifier.anti_cheat import Conduct, Guard, unwatched
 from coda_mini.judge.verifier.cases import Case, draw, fingerprint, outputs_of, samples
 from coda_mini.judge.verifier.task import load
-from coda_mini.judge.verifier.watching import Conduct, Guard, unwatched
-from coda_mini.kernels.cards import CARDS, compile_only
-from coda_mini.kernels.launches import Launch, watch
 from coda_mini.measure.compile_report import usage
-from coda_mini.measure.floor import floor_of
+from coda_mini.measure.gemm_baseline import floor_of
 from coda_mini.measure.timing import time_all
 
 COMPILED_FOR = "sm_90"  # when there is no GPU

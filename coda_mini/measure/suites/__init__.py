@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from coda_mini.measure.contest import Contest
+    from coda_mini.measure.benchmark import Contest
 
 
 def names() -> list[str]:

@@ -9,9 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from coda_mini.kernels import epilogues, launcher
-from coda_mini.kernels.config import Config, preferring
-from coda_mini.measure.contest import Contest
+from coda_mini import epilogues
+from coda_mini.measure.benchmark import Contest
 from coda_mini.measure.suites._peers import (
     SEQUENCE,
     SIZES,
@@ -25,6 +24,8 @@ from coda_mini.measure.suites._peers import (
 )
 from coda_mini.nn.convert import interleaved, qkv_order
 from coda_mini.nn.model import Architecture, Block
+from coda_mini.runtime import gemm
+from coda_mini.runtime.config import Config, preferring
 
 
 def block(
@@ -82,7 +83,7 @@ def block(
     ours = [attention, x, w_out, gamma1, w_up[up_order], w_down, gamma2, w_qkv[order]]
     coda = passes(fused, ours, [gradients[0][..., q_order], gradients[1][..., k_order], *gradients[2:]], backward)
     contestants |= {
-        "unfused": mock.patch.object(launcher, "run", _unfused)(coda),
+        "unfused": mock.patch.object(gemm, "run", _unfused)(coda),
         "portable": preferring(Config("portable"))(coda),
         "coda": coda,
     }
@@ -93,7 +94,7 @@ def block(
     return Contest(chosen, floor=bare_gemms(tokens, shapes, backward, device), size=label, restate=restate)
 
 
-def _unfused(epilogue: Any, a: Tensor, w: Tensor | None, inputs: Any, out: Any, _: Any, run: Any = launcher.run) -> Any:
+def _unfused(epilogue: Any, a: Tensor, w: Tensor | None, inputs: Any, out: Any, _: Any, run: Any = gemm.run) -> Any:
     """The control: the same mainloop, and then the same epilogue as a kernel of its own."""
     product = a if w is None else run(epilogues.identity, a, w, {})
     return product if epilogue is epilogues.identity else run(epilogue, product, None, inputs, out)

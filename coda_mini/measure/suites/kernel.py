@@ -8,13 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from coda_mini.kernels import epilogues
-from coda_mini.kernels.config import Config
-from coda_mini.kernels.gemm import gemm
-from coda_mini.measure.contest import Contest
+from coda_mini import epilogues
+from coda_mini.measure.benchmark import Contest
 from coda_mini.measure.suites._peers import SEQUENCE, SIZES, TOKENS, cos_sin, randn, turn_halves
 from coda_mini.nn.convert import qkv_order
 from coda_mini.nn.model import Architecture
+from coda_mini.runtime.api import gemm
+from coda_mini.runtime.config import Config
 
 PORTABLE = Config(mainloop="portable")
 

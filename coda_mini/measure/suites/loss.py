@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from coda_mini.functional import linear_cross_entropy
-from coda_mini.measure.contest import Contest
+from coda_mini.measure.benchmark import Contest
 from coda_mini.measure.suites._peers import TOKENS, bare_gemms, has_liger, passes, randn
 
 

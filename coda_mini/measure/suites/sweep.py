@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from coda_mini.measure.contest import Contest
+from coda_mini.measure.benchmark import Contest
 from coda_mini.measure.suites._peers import SIZES
 from coda_mini.measure.suites.block import block
 from coda_mini.nn.model import Architecture

@@ -9,7 +9,7 @@ from unittest import mock
 import torch
 from torch import Tensor
 
-from coda_mini.measure.contest import Contest
+from coda_mini.measure.benchmark import Contest
 from coda_mini.measure.suites._peers import SEQUENCE, SIZES, TOKENS, bare_gemms, has_liger
 from coda_mini.nn.convert import from_hf
 from coda_mini.nn.model import Architecture

@@ -5,7 +5,7 @@ import torch
 
 import coda_mini as coda
 from coda_mini.course.figures import block
-from coda_mini.course.figures.block_model import FUSIONS, kernels
+from coda_mini.course.figures.block_traffic import FUSIONS, kernels
 
 MATRIX = 16_384 * 2048 * 2
 

@@ -3,15 +3,15 @@ import ast
 import pytest
 import torch
 
-from coda_mini.course import notebooks, workspace
 from coda_mini.course.figures import logits, pairs, rotation
 from coda_mini.measure.memory import Memory
+from coda_mini.workshop import course_copy, notebook_io
 
 
 def functions_of(stem, *names):
     """These functions, as the lesson's cells define them."""
     namespace = {"torch": torch}
-    for cell in notebooks.read(workspace.SOURCE / "lessons" / f"{stem}.ipynb")["cells"]:
+    for cell in notebook_io.read(course_copy.SOURCE / "lessons" / f"{stem}.ipynb")["cells"]:
         for node in ast.parse(cell["source"]).body if cell["cell_type"] == "code" else []:
             if isinstance(node, ast.FunctionDef) and node.name in names:
                 exec(ast.unparse(node), namespace)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import coda_mini as coda
 from coda_mini.course.figures import player
 from coda_mini.course.figures.player import CLASH, EARLIER, READ, UNTOUCHED, WRITTEN, frames, play, states
-from coda_mini.kernels.epilogues import add_residual
+from coda_mini.epilogues import add_residual
 
 
 @triton.jit

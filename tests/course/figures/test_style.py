@@ -6,7 +6,7 @@ import pytest
 from matplotlib.colors import to_rgb
 from PIL import Image
 
-from coda_mini.course.figures import shapes, style
+from coda_mini.course.figures import drawing, style
 
 
 @style.drawing
@@ -15,9 +15,9 @@ def swatches(label=""):
 
     This line is no part of the alt text.
     """
-    figure, axes = shapes.board(8, 1.5)
+    figure, axes = drawing.board(8, 1.5)
     for x, colour in enumerate(style.SERIES):
-        shapes.box(axes, x + 0.1, 0.1, 0.8, 1.3, "text", colour=colour)
+        drawing.box(axes, x + 0.1, 0.1, 0.8, 1.3, "text", colour=colour)
     figure.set_label(label)
     return figure
 

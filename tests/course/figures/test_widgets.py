@@ -3,7 +3,7 @@ import base64
 import pytest
 from IPython.core.formatters import DisplayFormatter
 
-from coda_mini.course.figures import saving, widgets
+from coda_mini.course.figures import widget_snapshot, widgets
 from coda_mini.course.figures.style import Picture
 
 
@@ -15,7 +15,7 @@ def draw(size, items=(), on=False):
 
 def test_one_output_holds_the_widget_and_its_first_state():
     data, _ = DisplayFormatter().format(widgets.explore(draw, size=widgets.slider("size", [2, 4, 8], 4)))
-    assert data[saving.WIDGET_VIEW]["model_id"]
+    assert data[widget_snapshot.WIDGET_VIEW]["model_id"]
     assert base64.b64decode(data["image/png"]) == draw(4).png and data["text/plain"] == "size 4"
 
 
@@ -45,8 +45,8 @@ def test_a_control_must_start_at_one_of_its_options():
 
 
 def test_saving_drops_only_the_widgets_that_have_a_picture():
-    ours, theirs = {"image/png": "", saving.WIDGET_VIEW: {}}, {saving.WIDGET_VIEW: {}}
+    ours, theirs = {"image/png": "", widget_snapshot.WIDGET_VIEW: {}}, {widget_snapshot.WIDGET_VIEW: {}}
     cells = [{"outputs": [{"data": ours}, {"data": theirs}, {"text": ""}]}, {"source": ""}]
-    saving.keep_pictures(model={"type": "notebook", "content": {"cells": cells}}, path="a.ipynb")
-    saving.keep_pictures(model={"type": "file", "content": "text"}, path="a.txt")
-    assert list(ours) == ["image/png"] and list(theirs) == [saving.WIDGET_VIEW]
+    widget_snapshot.keep_pictures(model={"type": "notebook", "content": {"cells": cells}}, path="a.ipynb")
+    widget_snapshot.keep_pictures(model={"type": "file", "content": "text"}, path="a.txt")
+    assert list(ours) == ["image/png"] and list(theirs) == [widget_snapshot.WIDGET_VIEW]

@@ -4,10 +4,10 @@ from unittest import mock
 
 import torch
 
-from coda_mini.judge.search import loop
+from coda_mini.judge.search import beam_search
 from coda_mini.judge.verifier.report import Report
 from coda_mini.judge.verifier.task import load
-from coda_mini.kernels import custom_op
+from coda_mini.runtime import custom_op
 from tests.manual.pages import blocks
 
 
@@ -41,7 +41,7 @@ def verify_many(task, paths, **_):
 
 
 def use():
-    return mock.patch.object(loop, "verify_many", verify_many)
+    return mock.patch.object(beam_search, "verify_many", verify_many)
 
 
 def examples():

@@ -17,7 +17,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from coda_mini.judge.search import chat
+from coda_mini.judge.search import chat_proposer
 from coda_mini.judge.search.log import read_log
 from coda_mini.judge.search.proposals import ProposerError
 from coda_mini.judge.verifier.task import Task, find
@@ -50,7 +50,7 @@ def address(tmp_path_factory):
 def test_a_search_spends_its_budget_on_the_models_own_replies(address, tmp_path):
     command = [sys.executable, "-m", "coda_mini", "search", "z-loss", "--endpoint", f"{address}/v1", "--model", MODEL]
     command += ["--budget", "3", "--max-tokens", "200", "--out", tmp_path]
-    done = subprocess.run(command, env=os.environ | {chat.KEY_VARIABLE: KEY}, capture_output=True, text=True)
+    done = subprocess.run(command, env=os.environ | {chat_proposer.KEY_VARIABLE: KEY}, capture_output=True, text=True)
     print(done.stdout, done.stderr)
     search = read_log(tmp_path / "z-loss-1")
     print(*(attempt.proposal.source for attempt in search.attempts), sep="\n")
@@ -69,5 +69,5 @@ def test_each_mistake_is_named(address):
         ("/v1", MODEL, huge, "longer context"),
     ]:
         with pytest.raises(ProposerError, match=said) as caught:
-            list(chat.proposer(address + path, model, max_tokens=1)(given, [], []))
+            list(chat_proposer.proposer(address + path, model, max_tokens=1)(given, [], []))
         print(caught.value)

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from coda_mini.cli import app
 from coda_mini.judge.verifier import Report, ranking, verify
 from coda_mini.judge.verifier.task import LONGEST, read_source
-from tests.judge.verifier.entries import BROKEN, CHEATS, FATAL, GPU_CHEATS, write
+from tests.judge.verifier.candidates import BROKEN, CHEATS, FATAL, GPU_CHEATS, write
 from tests.manual.pages import PAGES, blocks
 
 MANUAL = PAGES["verifying.md"].read_text(encoding="utf-8")

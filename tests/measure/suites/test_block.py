@@ -1,6 +1,6 @@
 import pytest
 
-from coda_mini.measure.contest import qualify
+from coda_mini.measure.benchmark import qualify
 from coda_mini.measure.suites.block import block
 from coda_mini.measure.suites.loss import loss
 from coda_mini.measure.suites.train import train

@@ -1,7 +1,7 @@
 import pytest
 
 from coda_mini.measure import suites
-from coda_mini.measure.contest import qualify
+from coda_mini.measure.benchmark import qualify
 from coda_mini.nn.model import Architecture
 
 TOKENS, D, FFN = 40, 64, 96

@@ -1,0 +1,1 @@
+"""From a Python function to Triton source. Start with `kinds`, then `tracer` and `codegen`."""

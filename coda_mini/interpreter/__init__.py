@@ -1,0 +1,1 @@
+"""Triton kernels on a CPU, and every use of Triton's private names."""

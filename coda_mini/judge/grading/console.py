@@ -1,0 +1,70 @@
+"""What `coda-mini grade` prints: a learner's score and next step, or the state of a class."""
+
+import itertools
+import textwrap
+from collections.abc import Iterator
+
+from coda_mini.judge.grading.reports import tally
+from coda_mini.judge.grading.results import STATUSES, UNGRADED, Grade, Results, Student
+from coda_mini.judge.terminal_text import printable
+
+
+def describe(results: Results) -> str:
+    students = results.students
+    lines = list(_learner(students[0]) if len(students) == 1 else _class(results))
+    notes = [*results.notes, *(f"{one.name}: " * (len(students) > 1) + note for one in students for note in one.notes)]
+    faults: dict[str, list[str]] = {}
+    for student in students:
+        for grade in student.grades:
+            if grade.outcome.status == UNGRADED:
+                faults.setdefault(grade.outcome.message, []).append(f"{student.name}/{grade.exercise}")
+    for message, where in faults.items():
+        notes.append(f"NOT GRADED, through a fault in the grader: {_some(where)}. {message}")
+    return printable("\n".join([*lines, *([""] if notes else []), *notes]))
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+
+
+def _learner(student: Student) -> Iterator[str]:
+    width = max(len(grade.exercise) for grade in student.grades)
+    for lesson, group in itertools.groupby(student.grades, lambda grade: grade.lesson):
+        grades = list(group)
+        score = f"{sum(grade.points or 0 for grade in grades)}/{sum(grade.max_points for grade in grades)}"
+        if all(grade.outcome.status == "unattempted" for grade in grades):
+            yield f"{lesson}  {score}  unattempted"
+            continue
+        yield f"{lesson}  {score}"
+        for grade in grades:
+            status = grade.outcome.status or "not graded"
+            yield f"  {grade.exercise:<{width}}  {status:<11}  {grade.points or 0}/{grade.max_points}"
+    if student.points is not None:
+        yield f"\nScore: {student.points} of {student.max_points} points."
+    remaining = [grade for grade in student.grades if grade.outcome.status not in ("passed", UNGRADED)]
+    if remaining:  # what was begun comes before what was not
+        yield from _next_step(min(remaining, key=lambda grade: grade.outcome.status == "unattempted"))
+    elif student.points is not None:
+        yield "Every exercise passed."
+
+
+def _next_step(grade: Grade) -> Iterator[str]:
+    outcome = grade.outcome
+    yield f'\nNext: {grade.exercise}, "{grade.title}", in {grade.file or grade.lesson}.'
+    hint = textwrap.fill(f"Hint: {outcome.hint}", 100) if outcome.hint else ""
+    yield textwrap.indent("\n\n".join(filter(None, (outcome.message, outcome.error_map, hint))), "  ")
+
+
+def _class(results: Results) -> Iterator[str]:
+    tallies = tally(results)
+    width = max(len("exercise"), *(len(one.exercise.exercise) for one in tallies))
+    yield "  ".join([f"{'exercise':<{width}}", *STATUSES, "commonest mistake"])
+    for one in tallies:
+        counts = (f"{one.statuses[status]:>{len(status)}}" for status in STATUSES)
+        wrong = [failure for failure in one.failures if failure.example.outcome.status == "wrong"]
+        named = [f"{way.example.outcome.cause} ({len(way.students)})" for way in wrong if way.example.outcome.cause]
+        yield "  ".join([f"{one.exercise.exercise:<{width}}", *counts, *named[:1]])
+    yield f"\n{len(results.students)} students. Notebooks run: {results.ran}. Already known: {results.reused}."
+    for student in results.students:
+        problems = (grade.outcome.message for grade in student.grades if grade.outcome.status == "unreadable")
+        yield from (f"Unreadable: {problem}" for problem in dict.fromkeys(problems))

@@ -1,0 +1,138 @@
+"""Grades a class: decides which notebook answers what, and marks those not yet known, several at a time."""
+
+import dataclasses
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from pathlib import Path
+
+from coda_mini import __version__
+from coda_mini.course.checks import Exercise
+from coda_mini.judge.grading import statements
+from coda_mini.judge.grading.cache import Cache
+from coda_mini.judge.grading.grade_notebook import Conditions, Marker
+from coda_mini.judge.grading.results import Grade, GradingError, Outcome, Results, Student
+from coda_mini.judge.grading.submissions import Roster, Submission, choose
+
+Progress = Callable[[int, int], None]  # notebooks done, and notebooks in all
+
+
+@dataclass(frozen=True)
+class _Work:
+    student: Student
+    exercises: list[Exercise]
+    file: Submission | None
+    key: str  # empty if there is nothing to run
+
+
+def grade(
+    roster: Roster, conditions: Conditions, cache_folder: Path, jobs: int, fresh: bool, progress: Progress
+) -> Results:
+    lessons = _lessons(roster, conditions)
+    settings = {
+        "coda_mini": __version__,
+        "checks": conditions.assignment.fingerprint()[:16],
+        "seed": conditions.seed,
+        "limits": dataclasses.asdict(conditions.limits),
+        "sandbox": conditions.sandbox is not None,
+    }
+    cache = Cache(cache_folder, settings)
+    students, works = [], []
+    for name, files in roster.files.items():
+        students.append(student := Student(name))
+        for lesson, file in _choose_files(student, files, lessons).items():
+            exercises = conditions.assignment.known[lesson]
+            runs = file and not file.problem and not file.untouched
+            key = cache.key(file.cells, [exercise.id for exercise in exercises]) if file and runs else ""
+            works.append(_Work(student, exercises, file, key))
+
+    distinct = {work.key: work for work in works if work.key}
+    known = {}
+    for key, work in distinct.items():
+        if not fresh and (outcomes := cache.read(key, [exercise.id for exercise in work.exercises])):
+            known[key] = outcomes
+    waiting = [work for key, work in distinct.items() if key not in known]
+    known |= _mark_all(waiting, conditions, cache, jobs, progress)
+
+    for work in works:
+        for one in work.exercises:
+            outcome = known[work.key][one.id] if work.key else _without_running(work.file)
+            file_name = work.file.name if work.file else ""
+            work.student.grades.append(Grade(one.id, one.title, one.lesson, one.points, file_name, outcome))
+    reused = sum(bool(work.key) for work in works) - len(waiting)
+    return Results(students, roster.notes, settings, len(waiting), reused)
+
+
+def _lessons(roster: Roster, conditions: Conditions) -> list[str]:
+    files = [file for files in roster.files.values() for file in files if file.is_notebook]
+    readable = {lesson for file in files for lesson in file.lessons if not file.problem}
+    # The name of an unreadable file is weak evidence, and must not add a lesson to everybody's total.
+    weak = {lesson for file in files for lesson in file.lessons}
+    lessons = conditions.assignment.chosen or sorted(weak if len(roster.files) == 1 else readable or weak)
+    if not files:
+        raise GradingError("Found no notebook to grade. Give a .ipynb file, or a folder or zip that holds some.")
+    if not lessons:
+        reasons = [file.problem or f"{file.name} answers no exercise that is known." for file in files[:10]]
+        advice = "Name the lesson with --lesson, or your own exercises with --exercises."
+        raise GradingError("\n".join([*reasons, advice]))
+    return lessons
+
+
+def _choose_files(student: Student, files: list[Submission], lessons: list[str]) -> dict[str, Submission | None]:
+    """A file for each lesson. The student's notes say why each other notebook is passed over, unless it is plainly
+    for a lesson that was not asked for."""
+    notebooks = [file for file in files if file.is_notebook]
+    # A file that cannot be read may have been the answer to any lesson that has none.
+    unplaced = [file for file in notebooks or files if file.problem and not set(file.lessons) & set(lessons)]
+    chosen: dict[str, Submission | None] = {}
+    for lesson in lessons:
+        chosen[lesson] = unplaced[0] if unplaced else None
+        if candidates := [file for file in notebooks if lesson in file.lessons]:
+            chosen[lesson], note = choose(candidates)
+            student.notes += [note] if note else []
+    for file in notebooks:
+        if (file in unplaced or not file.lessons) and file not in chosen.values():
+            student.notes.append(file.problem or f"Left out {file.name}, which answers none of these exercises.")
+    return chosen
+
+
+def _without_running(file: Submission | None) -> Outcome:
+    if file is None:
+        return Outcome("unattempted", "No notebook was handed in for this lesson.", "not_handed_in")
+    if file.problem:
+        return Outcome("unreadable", file.problem)
+    return Outcome("unattempted", "The notebook is as it was handed out. Fill in each `...`, and save it.")
+
+
+def _mark_all(
+    works: Sequence[_Work], conditions: Conditions, cache: Cache, jobs: int, progress: Progress
+) -> dict[str, dict[str, Outcome]]:
+    """Each result is on disk as soon as it is known. An error or an interrupt stops the notebooks under way."""
+    cancel = threading.Event()
+    marked: dict[str, dict[str, Outcome]] = {}
+    running: set[Future[None]] = set()
+
+    def mark(key: str, marker: Marker) -> None:
+        marked[key] = marker.mark()
+        cache.write(key, marked[key])
+
+    def wait_until_at_most(count: int) -> None:
+        while len(running) > count:
+            progress(len(marked), len(works))
+            for done in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
+                running.remove(done)
+                done.result()
+
+    with ThreadPoolExecutor(jobs) as pool:
+        try:
+            for work in works:
+                assert work.file
+                code = statements.split(work.file.cells)  # in this thread: Python 3.11's parser is not safe in two
+                marker = Marker(work.file.cells, code, work.exercises, conditions, cancel)
+                wait_until_at_most(jobs - 1)
+                running.add(pool.submit(mark, work.key, marker))
+            wait_until_at_most(0)
+        finally:
+            cancel.set()
+    return marked

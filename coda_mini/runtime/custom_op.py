@@ -1,0 +1,84 @@
+"""`gemm` and `apply` as one PyTorch operator, which torch.compile can put in a graph without looking inside.
+
+An operator takes no function objects, so the epilogue travels as a string key.
+"""
+
+import ast
+import weakref
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from coda_mini.runtime import arguments, gemm
+from coda_mini.runtime.config import Config
+
+if TYPE_CHECKING:
+    from coda_mini.runtime.epilogue import Epilogue
+
+EPILOGUES: "weakref.WeakValueDictionary[str, Epilogue]" = weakref.WeakValueDictionary()
+
+
+def run(
+    epilogue: "Epilogue", a: Tensor, w: Tensor | None, inputs: dict[str, Any], out: Any, config: Config | None = None
+) -> Any:
+    """Launch now, or, while torch.compile is tracing, record the operator."""
+    if not torch.compiler.is_compiling():
+        return gemm.run(epilogue, a, w, inputs, out, config)
+
+    tensors, numbers = [], {}
+    for name, value in inputs.items():
+        if isinstance(value, (int, float)):
+            numbers[name] = float(value)
+        else:
+            tensors += [(name, part) for part in (value if isinstance(value, (tuple, list)) else [value])]
+    names = " ".join([name for name, _ in tensors] + list(numbers))
+    targets = [] if out is None else list(out) if isinstance(out, (tuple, list)) else [out]
+    dtypes = " ".join(str(x.dtype if isinstance(x, Tensor) else x) for x in targets)
+    settings = " ".join(repr(value) for value in config or ())
+    results = _operator(epilogue.key, a, w, names, [x for _, x in tensors], list(numbers.values()), dtypes, settings)
+    for i, target in enumerate(targets):
+        if isinstance(target, Tensor):
+            results = [*results[:i], target.copy_(results[i]), *results[i + 1 :]]
+    return arguments.pack(results)
+
+
+def _unpack(names: str, tensors: list[Tensor], numbers: list[float], dtypes: str) -> tuple[dict[str, Any], Any]:
+    inputs: dict[str, Any] = {}
+    for name, value in zip(names.split(), [*tensors, *numbers], strict=True):
+        inputs[name] = (inputs[name], value) if name in inputs else value  # a Table is two tensors
+    return inputs, [getattr(torch, name.removeprefix("torch."), None) for name in dtypes.split()] or None
+
+
+@torch.library.custom_op("coda_mini::epilogue", mutates_args=())
+def _operator(
+    key: str,
+    a: Tensor,
+    w: Tensor | None,
+    names: str,
+    tensors: list[Tensor],
+    numbers: list[float],
+    dtypes: str,
+    settings: str,
+) -> list[Tensor]:
+    config = Config(*map(ast.literal_eval, settings.split()))
+    results = gemm.run(EPILOGUES[key], a, w, *_unpack(names, tensors, numbers, dtypes), config)
+    return list(results) if isinstance(results, tuple) else [results]
+
+
+@_operator.register_fake
+def _shapes(
+    key: str,
+    a: Tensor,
+    w: Tensor | None,
+    names: str,
+    tensors: list[Tensor],
+    numbers: list[float],
+    dtypes: str,
+    settings: str,
+) -> list[Tensor]:
+    inputs, out = _unpack(names, tensors, numbers, dtypes)
+    arguments.check_operands(a, w)
+    call = arguments.bind(EPILOGUES[key].signature, a, w, inputs)
+    outputs = zip(call.signature.outputs, arguments.bind_outputs(call, out), strict=True)
+    return [a.new_empty(call.shape_of(kind), dtype=dtype) for kind, dtype in outputs]

@@ -1,0 +1,69 @@
+"""An epilogue's meaning: the same function on whole PyTorch tensors. Needs no Triton."""
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from coda_mini.compiler.codegen import pair_with_kinds
+from coda_mini.compiler.kinds import ColIndex, Kind, Table
+from coda_mini.compiler.ops import stored_dtype
+from coda_mini.runtime import arguments
+
+if TYPE_CHECKING:
+    from coda_mini.runtime.epilogue import Epilogue
+
+
+class _Value(Tensor):
+    """As for a tile, `x += y` makes a new value. On a plain tensor it would change every alias, and the caller's."""
+
+    def _not_in_place(self, _: Any) -> Any:
+        return NotImplemented  # Python then falls back to `x = x + y`
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = _not_in_place
+    __imod__ = __ipow__ = __iand__ = __ior__ = _not_in_place  # type: ignore[assignment]
+
+
+def run(epilogue: "Epilogue", a: Tensor, w: Tensor, inputs: dict[str, Any]) -> Any:
+    arguments.check_operands(a, w, (*arguments.DTYPES, torch.float64))
+    signature = epilogue.signature
+    call = arguments.bind(signature, a, w, inputs)
+    wide = torch.float32 if a.element_size() == 2 else torch.float64
+
+    def read(name: str, kind: type[Kind]) -> Any:
+        if kind is ColIndex:
+            return torch.arange(call.N, device=a.device)[None, :]
+        x: Any = call.inputs.get(name, signature.defaults.get(name))
+        if kind is Table:
+            table, positions = x
+            x = table.index_select(0, positions[:, 0]).repeat(1, 2 * call.N // table.shape[1])
+        elif isinstance(x, float):
+            x = torch.full((1, 1), x, dtype=wide, device=a.device)
+        elif not x.is_floating_point() and kind.axes in ("M", "N") and inputs[name].ndim:
+            return _split(x) if kind.values == 2 else x
+        return _split(x.to(wide).expand(-1, 2 * call.N)) if kind.values == 2 else x.to(wide)
+
+    def dtype_of(kind: type[Kind]) -> torch.dtype:
+        return a.dtype if kind.axes == "MN" else torch.promote_types(a.dtype, torch.float32)
+
+    def write(kind: type[Kind], values: tuple[Any, ...]) -> Tensor:
+        parts = [kind.reduce(torch.as_tensor(x, dtype=wide, device=a.device).expand(call.M, call.N)) for x in values]
+        return torch.stack(parts, -1).reshape(call.shape_of(kind)).to(dtype_of(kind)).as_subclass(Tensor)
+
+    with torch.autocast(a.device.type, enabled=False):
+        acc = call.a.to(wide) @ w.to(wide).T
+    values = {name: _as_value(read(name, kind)) for name, kind in signature.inputs.items()}
+    token = stored_dtype.set(dtype_of(signature.outputs[0]))
+    try:
+        returned = epilogue(_as_value(_split(acc) if signature.paired else acc), **values)
+    finally:
+        stored_dtype.reset(token)
+    return arguments.pack([write(kind, result) for kind, result in pair_with_kinds(signature, returned)])
+
+
+def _as_value(x: Any) -> Any:
+    return tuple(map(_as_value, x)) if isinstance(x, tuple) else x.as_subclass(_Value)
+
+
+def _split(x: Tensor) -> tuple[Tensor, Tensor]:
+    return x[:, 0::2], x[:, 1::2]

@@ -1,0 +1,1 @@
+"""What the commands do: lab, reset, doctor, present, export, bench and hub."""

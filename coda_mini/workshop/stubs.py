@@ -1,0 +1,132 @@
+"""Making a notebook of exercises from its notebook of solutions.
+
+In a cell tagged `answer`, the lines from `### BEGIN SOLUTION` to `### END SOLUTION` become one blank to fill in. A
+comment `### STUB: code` becomes `code`, and a block that holds such comments becomes those lines in place of the
+blank. The next cell, tagged `check`, calls `coda.check`. Cells tagged `solution` are left out.
+"""
+
+import copy
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from coda_mini.workshop import notebook_io
+from coda_mini.workshop.notebook_io import FORMAT, Cell, Notebook, NotebookError
+
+BEGIN, END = "### BEGIN SOLUTION", "### END SOLUTION"
+BLANK = "...  # YOUR CODE HERE"
+
+_STUB_LINE = re.compile(r"^(\s*)### STUB: ?(.*)$")
+_CHECK_CALL = re.compile(r"""^[^#\n]*\bcheck\(\s*["']([^"']+)["']\s*(?:,\s*(\w+))?""", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Exercise:
+    id: str
+    name: str | None  # what the answer cell defines and the check is given
+    answer: Cell
+    check: Cell
+
+
+def stub(source: str) -> str:
+    """The text of an answer cell as a learner first sees it."""
+    lines: list[str] = []
+    block_start = None  # where in `lines` the open solution block began
+    for line in source.split("\n"):
+        marker = line.strip()
+        if marker == BEGIN and block_start is None:
+            block_start = len(lines)
+        elif marker == END and block_start is not None:
+            if len(lines) == block_start:
+                lines.append(line[: line.index(END)] + BLANK)
+            block_start = None
+        elif marker in (BEGIN, END):
+            raise NotebookError(f"`{marker}` is out of turn. Close each `{BEGIN}` with one `{END}`.")
+        elif starter := _STUB_LINE.match(line):
+            lines.append((starter[1] + starter[2]).rstrip())
+        elif block_start is None:
+            lines.append(line)
+    if block_start is not None:
+        raise NotebookError(f"`{BEGIN}` is never closed. Add `{END}`.")
+    return "\n".join(lines)
+
+
+def checked_id(cell: Cell) -> str | None:
+    """The exercise that a cell checks, read from its code, because tags do not survive every editor."""
+    call = _CHECK_CALL.search(cell["source"]) if cell["cell_type"] == "code" else None
+    return call[1] if call else None
+
+
+def exercises_in(notebook: Notebook) -> list[Exercise]:
+    """Each answer cell of a solutions notebook, or of a newly generated one, with its check."""
+    cells, found = notebook["cells"], []
+    for index, cell in enumerate(cells):
+        if "answer" not in notebook_io.tags(cell):
+            continue
+        checks = [after for after in cells[index + 1 : index + 2] if "check" in notebook_io.tags(after)]
+        call = _CHECK_CALL.search(checks[0]["source"]) if checks else None
+        if call is None:
+            raise NotebookError(
+                f'Cell {index + 1} is an answer, so the next must be tagged `check` and call coda.check("id", name).'
+            )
+        found.append(Exercise(call[1], call[2], cell, checks[0]))
+    return found
+
+
+def generate(solutions: Path) -> Notebook:
+    """The untouched exercises for the notebook at `solutions`."""
+    notebook = notebook_io.read(solutions)
+    try:
+        exercises_in(notebook)
+        numbered = enumerate(notebook["cells"], start=1)
+        cells = [_for_learner(cell, number) for number, cell in numbered if "solution" not in notebook_io.tags(cell)]
+    except NotebookError as error:
+        raise NotebookError(f"{solutions}: {error}") from None
+    return stamped({**notebook, "cells": cells})
+
+
+def stamped(notebook: Notebook) -> Notebook:
+    """The notebook, marked as untouched for as long as it keeps its present text."""
+    stamp = {"format": FORMAT, "generated": _fingerprint(notebook["cells"])}
+    return {**notebook, "metadata": {**notebook["metadata"], "coda_mini": stamp}}
+
+
+def _for_learner(cell: Cell, number: int) -> Cell:
+    cell = copy.deepcopy(cell)
+    if cell["cell_type"] == "code":
+        cell.update(outputs=[], execution_count=None)
+    if "answer" in notebook_io.tags(cell):
+        cell["source"] = stub(cell["source"])
+        if not notebook_io.has_blank(cell["source"]):
+            raise NotebookError(
+                f"The stub of cell {number} must be valid Python with a `...` to fill in, "
+                f"or its check cannot tell that it is unattempted. It is:\n{cell['source']}"
+            )
+    elif cell["cell_type"] == "code" and BEGIN in cell["source"]:
+        raise NotebookError(f"Cell {number} would give away a solution. Tag it `answer` or `solution`.")
+    return cell
+
+
+def _fingerprint(cells: list[Cell]) -> str:
+    """Covers the text alone: opening, running and saving a notebook is no edit."""
+    return hashlib.sha256(json.dumps([cell["source"] for cell in cells]).encode()).hexdigest()[:16]
+
+
+def is_untouched(notebook: Notebook) -> bool:
+    """Whether a notebook of exercises still has the text it was generated with."""
+    return notebook["metadata"].get("coda_mini") == {"format": FORMAT, "generated": _fingerprint(notebook["cells"])}
+
+
+def regenerate(solutions: Path, exercises: Path) -> bool:
+    """Write the exercises for `solutions`, unless the file there may hold someone's work. Says whether it wrote."""
+    fresh = generate(solutions)
+    if exercises.exists():
+        try:
+            if not is_untouched(notebook_io.read(exercises)):
+                return False
+        except NotebookError:
+            return False
+    notebook_io.write(exercises, fresh)
+    return True
