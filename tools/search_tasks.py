@@ -1,4 +1,4 @@
-"""Search every shipped task with no model, and print the table for docs/search.md.
+"""Search every shipped task with no model, and print the table for docs/library/search.md.
 
 python -m tools.search_tasks --out build/searches --at-once 3
 """

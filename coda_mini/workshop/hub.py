@@ -50,7 +50,9 @@ def add(names: Sequence[str]) -> Iterator[tuple[str, str | None]]:
     try:
         _run([sys.executable, "-c", "import coda_mini"], "nobody")
     except HubError as error:
-        raise HubError(f"Learners could not run this Python. Install as docs/hub.md says. {error}") from None
+        raise HubError(
+            f"Learners could not run this Python. Install as docs/instructor/workshops.md says. {error}"
+        ) from None
 
     _run(["groupadd", "--force", GROUP])
     for name in dict.fromkeys(names):
@@ -69,7 +71,7 @@ def start(state: Path, options: Sequence[str]) -> NoReturn:
     _need_root()
     path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])  # sudo activates no environment
     if not importlib.util.find_spec("jupyterhub") or not shutil.which("configurable-http-proxy", path=path):
-        raise HubError("JupyterHub or its proxy is not installed. docs/hub.md has the commands.")
+        raise HubError("JupyterHub or its proxy is not installed. docs/instructor/workshops.md has the commands.")
     state.mkdir(mode=0o700, parents=True, exist_ok=True)
     os.set_inheritable(_claim(state), True)  # the hub holds it for as long as it runs
     os.chdir(state)

@@ -15,7 +15,7 @@ from nbclient.exceptions import CellExecutionError
 from coda_mini.workshop import course_copy, notebook_io
 from coda_mini.workshop.doctor import Finding
 
-# How the names of each plan's notebooks start. docs/workshops.md has the timetables.
+# How the names of each plan's notebooks start. docs/instructor/workshops.md has the timetables.
 PLANS = {
     "90-minute": ("talk", "00", "02", "06"),
     "half-day": ("talk", "00", "02", "04", "05", "06", "07"),

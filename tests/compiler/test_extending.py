@@ -1,4 +1,4 @@
-"""The recipe in docs/extending.md, followed to the letter on a copy of the package."""
+"""The recipe in docs/contributing/development.md, followed to the letter on a copy of the package."""
 
 import shutil
 import subprocess
@@ -16,7 +16,7 @@ print(compile_reports(lambda: coda.gemm(a.half(), w.half(), peak), card="sm_90")
 
 @pytest.mark.slow
 def test_a_new_kind_runs_and_compiles_for_hopper(tmp_path):
-    meaning, moving, trial = blocks("extending.md", "python")
+    meaning, moving, trial = blocks("development.md", "python", under="Extending the library")
     package = shutil.copytree(ROOT / "coda_mini", tmp_path / "coda_mini")
     for name, code in [("compiler/kinds.py", meaning), ("kernels/tile_io.py", moving)]:
         with (package / name).open("a", encoding="utf-8") as file:

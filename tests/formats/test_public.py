@@ -1,4 +1,4 @@
-"""What docs/public.md promises. A line of public-names.txt stays for good, and may only gain an optional argument."""
+"""The promise of the manual: a line of public-names.txt stays for good, and may only gain an optional argument."""
 
 import ast
 import functools
@@ -86,7 +86,7 @@ def test_the_public_names_and_signatures_are_the_frozen_ones():
 
 
 def test_nothing_is_exported_that_the_manual_does_not_show():
-    code = " ".join(code for page in PAGES.keys() - {"public.md"} for code in (*spans(page), *blocks(page)))
+    code = " ".join(code for page in PAGES.keys() - {"compatibility.md"} for code in (*spans(page), *blocks(page)))
     words = set("".join(letter if letter.isalnum() or letter == "_" else " " for letter in code).split())
     assert {name for name in exported() if name.rpartition(".")[2] not in words} == set()
-    assert {name.rpartition(".")[2] for name in exported() if ".judge." in name} <= set(spans("public.md"))
+    assert {name.rpartition(".")[2] for name in exported() if ".judge." in name} <= set(spans("compatibility.md"))

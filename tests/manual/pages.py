@@ -9,7 +9,7 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path.name: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {path.name: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))}
 
 
 @functools.cache
@@ -17,8 +17,18 @@ def _tokens(page):
     return MarkdownIt().enable("table").parse(PAGES[page].read_text(encoding="utf-8"))
 
 
-def blocks(page, language=None):
-    code = (token for token in _tokens(page) if token.type in ("fence", "code_block"))
+def _section(page, heading):
+    """The tokens from that heading to the next one of its level or above."""
+    tokens = _tokens(page)
+    headings = [index for index, token in enumerate(tokens) if token.type == "heading_open"]
+    [start] = [index for index in headings if tokens[index + 1].content == heading]
+    ends = (index for index in headings if index > start and tokens[index].tag <= tokens[start].tag)
+    return tokens[start : next(ends, None)]
+
+
+def blocks(page, language=None, under=None):
+    tokens = _section(page, under) if under else _tokens(page)
+    code = (token for token in tokens if token.type in ("fence", "code_block"))
     return [token.content for token in code if language in (None, token.info)]
 
 

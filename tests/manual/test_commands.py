@@ -100,7 +100,7 @@ def test_each_search_with_no_model(tmp_path, monkeypatch):
 
 def test_the_signature_of_gemm_is_the_real_one():
     bare = [one.replace(annotation=one.empty) for one in inspect.signature(coda.gemm).parameters.values()]
-    assert block("library.md", "coda.gemm(") == f"coda.gemm{inspect.Signature(bare)}\n"
+    assert block("usage.md", "coda.gemm(") == f"coda.gemm{inspect.Signature(bare)}\n"
 
 
 def test_the_sample_of_a_failure_is_what_a_check_prints():
@@ -160,5 +160,5 @@ def test_exporting(shell):
 def test_picturing_the_slides(shell):
     if not pytest.importorskip("tools.browser").find_chromium():
         pytest.skip("needs Chromium")
-    assert shell(block("presenting.md", "python -m tools.decks")) == "07: fits\ntalk: fits\n"
+    assert shell(block("workshops.md", "python -m tools.decks")) == "07: fits\ntalk: fits\n"
     assert {path.name.split("-")[0] for path in Path("build/slides").glob("*.png")} == {"07", "talk"}

@@ -118,11 +118,6 @@ def test_each_path_in_the_project_exists(page):
     assert [path for path in paths if not (ROOT / path).exists() and not (ROOT / "coda_mini" / path).exists()] == []
 
 
-def test_the_map_of_the_source_has_every_file_and_no_other():
-    named = {Path(span).name for span in spans("library.md") if re.fullmatch(r"((kernels|nn)/)?\w+\.py", span)}
-    assert named == {path.name for part in ("kernels", "nn") for path in ROOT.glob(f"coda_mini/{part}/[!_]*.py")}
-
-
 @each_page
 def test_each_name_in_the_package_resolves(page):
     for name in re.findall(r"(?<![\w./])coda(?:_mini)?(?:\.\w+)+", " ".join(spans(page))):
@@ -142,5 +137,5 @@ def test_each_variable_and_extra_exists():
 def test_the_versions_to_install_are_the_makefiles():
     pins = r"(?:torch|triton)==\d[\d.]*"
     ours = set(re.findall(pins, (ROOT / "Makefile").read_text(encoding="utf-8")))
-    assert set(re.findall(pins, PAGES["hub.md"].read_text(encoding="utf-8"))) == ours
+    assert set(re.findall(pins, PAGES["workshops.md"].read_text(encoding="utf-8"))) == ours
     assert all(f"| {pin.partition('==')[2]} |" in PAGES["install.md"].read_text(encoding="utf-8") for pin in ours)

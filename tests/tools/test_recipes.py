@@ -1,4 +1,4 @@
-"""The recipes in docs/exercises.md and docs/contributing.md, followed as they are written."""
+"""The manual's recipes for authors, followed as they are written."""
 
 import os
 import shlex
@@ -12,6 +12,8 @@ from coda_mini.workshop import notebook_io, stubs
 from tests.manual.pages import blocks
 from tests.notebooks.course import ROOT
 from tests.sample_course import cell
+
+STUBS = blocks("development.md", "python", under="Writing an exercise's cells")
 
 
 @pytest.fixture
@@ -33,7 +35,7 @@ def run(line, clone):
 
 @pytest.mark.slow
 def test_adding_an_exercise(clone):
-    specification, answer, check, answers = blocks("exercises.md", "python")
+    specification, answer, check, answers = blocks("exercises.md", "python", under="Add an exercise")
     (clone / "coda_mini/course/exercises/centring.py").write_text(specification)
     (clone / "tests/course/exercises/answers_centring.py").write_text(answers)
     path = clone / "solutions/03_reductions_in_pieces.ipynb"
@@ -41,7 +43,7 @@ def test_adding_an_exercise(clone):
     solutions["cells"] += [cell(answer, "answer"), cell(check, "check")]
     notebook_io.write(path, solutions)
 
-    build, test = blocks("exercises.md", "sh")[0].splitlines()
+    build, test = blocks("exercises.md", "sh", under="Add an exercise")[0].splitlines()
     run(build, clone)
     assert " passed" in run(test, clone)
     assert "centre-rows: passed" in path.read_text(encoding="utf-8")
@@ -52,7 +54,7 @@ def test_adding_an_exercise(clone):
 @pytest.mark.slow
 def test_editing_a_lesson_as_text_loses_no_cell_tag_or_speaker_note(clone):
     pytest.importorskip("jupytext")
-    to_text, build, _ = blocks("contributing.md", "sh")[0].replace("/tmp/", "").splitlines()
+    to_text, build, _ = blocks("development.md", "sh")[0].replace("/tmp/", "").splitlines()
     path = clone / "lessons/04_your_first_kernel.ipynb"
     before = notebook_io.read(path)["cells"]
     run(to_text, clone)
@@ -61,7 +63,7 @@ def test_editing_a_lesson_as_text_loses_no_cell_tag_or_speaker_note(clone):
     assert [(one["source"], one["metadata"]) for one in after] == [(one["source"], one["metadata"]) for one in before]
 
 
-@pytest.mark.parametrize("answer", blocks("contributing.md", "python"), ids=["placeholder", "code to mend"])
+@pytest.mark.parametrize("answer", STUBS, ids=["placeholder", "code to mend"])
 def test_each_example_of_a_stub_has_a_blank_and_no_solution(answer):
     solution = answer.partition(stubs.BEGIN)[2].split("\n")[1]
     assert notebook_io.has_blank(stubs.stub(answer)) and solution not in stubs.stub(answer)

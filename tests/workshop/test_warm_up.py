@@ -10,9 +10,9 @@ from coda_mini.workshop import course_copy, warm_up
 
 @pytest.mark.parametrize("plan", ["90-minute", "half-day", "one-day"])
 def test_a_plan_warms_exactly_the_lessons_in_its_timetable(plan):
-    guide = (course_copy.SOURCE / "docs/workshops.md").read_text()
+    guide = (course_copy.SOURCE / "docs/instructor/workshops.md").read_text()
     timetable = next(section for section in guide.split("\n## ") if section.startswith(f"The {plan} plan"))
-    listed = set(re.findall(r"\(\.\./lessons/(\w+\.ipynb)\)", timetable))
+    listed = set(re.findall(r"\(\.\./\.\./lessons/(\w+\.ipynb)\)", timetable))
     assert {path.name for path in warm_up.notebooks_of(plan)} == listed
 
 

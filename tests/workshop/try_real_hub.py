@@ -1,4 +1,4 @@
-"""The steps of docs/hub.md, on a real hub on loopback.
+"""The steps of docs/instructor/workshops.md, on a real hub on loopback.
 
 It makes two system accounts and removes them, so its name keeps it out of every run that does not ask for it:
 

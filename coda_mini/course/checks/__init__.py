@@ -1,4 +1,4 @@
-"""Checks that teach: specify an exercise, evaluate an answer, explain a failure. See docs/exercises.md."""
+"""Checks that teach: specify an exercise, evaluate an answer, explain a failure. See docs/instructor/exercises.md."""
 
 from coda_mini.course.checks.answer_forms import Epilogue, Formula, Function, Kernel, Launcher, Value
 from coda_mini.course.checks.check_cell import CheckFailed, Unattempted, check

@@ -23,7 +23,9 @@ def load_exercises(path: str | os.PathLike[str]) -> dict[str, Exercise]:
     """Runs a Python file, and returns by id the exercises that it defines or imports."""
     found = _index(runpy.run_path(os.fspath(path)).values())
     if not found:
-        raise ValueError(f"{path} defines no exercise. Put `@exercise(...)` on a specification: see docs/exercises.md.")
+        raise ValueError(
+            f"{path} defines no exercise. Put `@exercise(...)` on a specification: see docs/instructor/exercises.md."
+        )
     return found
 
 

@@ -75,7 +75,7 @@ def _sandbox(wanted: bool, hidden: tuple[Path, ...]) -> Sandbox | None:
     if reason := why_unavailable() if wanted else "--no-sandbox was given":
         _say(
             f"No sandbox: {reason}. The notebooks will run as you, with your files and the network in reach. "
-            "That is fine for your own work. For other people's, press Ctrl-C and see docs/grading.md."
+            "That is fine for your own work. For other people's, press Ctrl-C and see docs/instructor/grading.md."
         )
         return None
     return Sandbox(hidden)

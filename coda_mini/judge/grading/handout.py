@@ -73,7 +73,7 @@ def _own(solutions: Sequence[Path], with_checks: bool) -> dict[str, bytes | Note
 def _exercises(path: Path, own: dict[str, Exercise], with_checks: bool) -> Notebook:
     notebook, known = stubs.generate(path), catalog() | own
     if not (found := stubs.exercises_in(notebook)):
-        raise GradingError(f"{path} has no cell tagged `answer`. See docs/own-exercises.md.")
+        raise GradingError(f"{path} has no cell tagged `answer`. See docs/instructor/exercises.md.")
     for one in found:
         if one.id not in known:
             raise GradingError(f"{path} checks {one.id!r}, which neither the course nor {OWN_CHECKS} beside it has.")

@@ -159,7 +159,7 @@ def _moves_on(task: Task) -> Proposer:
     except (Exception, SystemExit) as error:
         raise SearchError(f"{task.path} is not a working task. {type(error).__name__}: {error}") from error
     raise SearchError(
-        f"{task.path} declares no CHAIN, so the search has no moves to try. Declare one, as docs/search.md shows, "
+        f"{task.path} declares no CHAIN, so the search has no moves to try. Declare one (docs/library/search.md), "
         "or ask a language model with --endpoint and --model."
     )
 

@@ -1,4 +1,4 @@
-"""Judges a candidate kernel for a task: right on fresh, ragged and extreme inputs, then how fast. docs/verifying.md."""
+"""Judges whether a candidate kernel is right, and then how fast it is. See docs/library/verifying.md."""
 
 from coda_mini.judge.verifier.report import Report, ranking
 from coda_mini.judge.verifier.task import TaskError

@@ -69,7 +69,7 @@ class Sitting:
                 "start", SLOW_SECONDS, task=exam.task.source, device=exam.device, case=exam.truths[0].case
             )
         except Stopped as stopped:
-            advice = " If it cannot reach the GPU from the sandbox, see docs/verifying.md." * bool(self.gpu)
+            advice = " If it cannot reach the GPU from the sandbox, see docs/library/verifying.md." * bool(self.gpu)
             raise Fault(f"The verifier's child did not start. {stopped}{advice}\n{self._last_words()}") from None
         if "failure" in ready:
             raise TaskError(f"The task must run by itself in an empty folder. There it gave {ready['failure']}")

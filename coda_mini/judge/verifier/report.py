@@ -15,7 +15,7 @@ PEERS = {"floor": "the floor", "compile": "torch.compile"}
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """A rejected candidate has a reason and a message, and no figures. docs/verifying.md describes each field."""
+    """A rejected candidate has a reason and a message, and no figures. docs/library/verifying.md lists the fields."""
 
     task: str
     accepted: bool

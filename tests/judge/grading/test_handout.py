@@ -17,7 +17,7 @@ from tests.manual.pages import blocks
 from tests.mishaps import damage, scramble
 from tests.sample_course import cell, edit, notebook
 
-CHECKS, IMPORTS, ANSWER, CHECK = blocks("own-exercises.md", "python")
+CHECKS, IMPORTS, ANSWER, CHECK = blocks("exercises.md", "python", under="Set an exercise of your own")
 SOLUTIONS, HANDOUT = Path("week3/week3.ipynb"), Path("handout/week3.ipynb")
 
 
@@ -37,7 +37,7 @@ def run(line):
 
 
 def test_the_page_from_top_to_bottom():
-    try_it, hand_out, grade = blocks("own-exercises.md", "sh")
+    try_it, hand_out, grade = blocks("exercises.md", "sh", under="Set an exercise of your own")
     assert "Score: 5 of 5 points." in run(try_it)
 
     run(hand_out)

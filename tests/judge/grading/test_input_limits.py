@@ -100,7 +100,7 @@ AT = {
 def test_past_a_limit_is_a_quick_refusal_in_the_manuals_figures(read, tmp_path, limit):
     assert limit in read(PAST[limit](tmp_path), megabytes=200, seconds=3)
     figure = limit.rpartition("over ")[2]
-    assert figure in (course_copy.SOURCE / "docs" / "grading.md").read_text(encoding="utf-8")
+    assert figure in (course_copy.SOURCE / "docs/instructor/grading.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("limit", AT)
