@@ -21,7 +21,7 @@ each_page = pytest.mark.parametrize("page", PAGES)
 # JupyterHub's and JupyterLab's.
 FOREIGN_OPTIONS = {"--ip", "--url", "--FileContentsManager.pre_save_hook"}
 # The reader makes these, by following a recipe.
-MADE = {"tests/course/exercises/answers_centring.py"}
+MADE = {"tests/course/exercises/answers_unit_rows.py"}
 
 
 def subcommands(group=CLI):
@@ -113,7 +113,9 @@ def test_each_option_is_in_the_manual():
 @each_page
 def test_each_path_in_the_project_exists(page):
     code = " ".join([*spans(page), *blocks(page, "sh")])
-    folders = "coda_mini|kernels|nn|measure|tests|tools|docs|lessons|solutions|exercises|\\.ci"
+    folders = (
+        "coda_mini|compiler|runtime|interpreter|kernels|nn|measure|tests|tools|docs|lessons|solutions|exercises|\\.ci"
+    )
     paths = set(re.findall(rf"(?<![\w/.-])(?:{folders})/[\w./-]*|environment\.yml", code)) - MADE
     assert [path for path in paths if not (ROOT / path).exists() and not (ROOT / "coda_mini" / path).exists()] == []
 

@@ -13,7 +13,7 @@ from tests.manual.pages import blocks
 from tests.notebooks.course import ROOT
 from tests.sample_course import cell
 
-STUBS = blocks("development.md", "python", under="Writing an exercise's cells")
+STUBS = blocks("exercises.md", "python", under="Stubs")
 
 
 @pytest.fixture
@@ -35,20 +35,22 @@ def run(line, clone):
 
 @pytest.mark.slow
 def test_adding_an_exercise(clone):
-    specification, answer, check, answers = blocks("exercises.md", "python", under="Add an exercise")
-    (clone / "coda_mini/course/exercises/centring.py").write_text(specification)
-    (clone / "tests/course/exercises/answers_centring.py").write_text(answers)
+    specification, _, answer, check = blocks("exercises.md", "python", under="Set an exercise of your own")
+    specification = specification.replace('lesson="week3"', 'lesson="03_reductions_in_pieces"')
+    answers, commands = blocks("development.md", under="Add an exercise to the course")
+    (clone / "coda_mini/course/exercises/unit_rows.py").write_text(specification)
+    (clone / "tests/course/exercises/answers_unit_rows.py").write_text(answers)
     path = clone / "solutions/03_reductions_in_pieces.ipynb"
     solutions = notebook_io.read(path)
     solutions["cells"] += [cell(answer, "answer"), cell(check, "check")]
     notebook_io.write(path, solutions)
 
-    build, test = blocks("exercises.md", "sh", under="Add an exercise")[0].splitlines()
+    build, test = commands.splitlines()
     run(build, clone)
     assert " passed" in run(test, clone)
-    assert "centre-rows: passed" in path.read_text(encoding="utf-8")
+    assert "unit-rows: passed" in path.read_text(encoding="utf-8")
     added = stubs.exercises_in(notebook_io.read(clone / "exercises" / path.name))[-1]
-    assert (added.id, added.answer["source"]) == ("centre-rows", f"def centre(x):\n    {stubs.BLANK}")
+    assert (added.id, added.answer["source"]) == ("unit-rows", f"def unit_rows(x):\n    {stubs.BLANK}")
 
 
 @pytest.mark.slow

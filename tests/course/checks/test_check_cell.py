@@ -41,16 +41,16 @@ def recipe(tmp_path):
 
 
 def test_the_documented_recipe_works_from_a_file_outside_the_package(recipe, capsys):
-    centre = load_exercises(recipe)["centre-rows"]
-    assert (centre.name, centre.title) == ("centre", "Subtract each row's mean")
-    assert evaluate(centre, lambda x: x - x.mean(0), seed=7).cause == "wrong_axis"
-    coda.check(centre, lambda x: x - torch.mean(x, -1)[:, None])
+    unit_rows = load_exercises(recipe)["unit-rows"]
+    assert (unit_rows.name, unit_rows.title) == ("unit_rows", "Scale each row to length 1")
+    assert evaluate(unit_rows, lambda x: x / x.norm(dim=0), seed=7).cause == "wrong_axis"
+    coda.check(unit_rows, torch.nn.functional.normalize)
     assert "passed" in capsys.readouterr().out
 
 
 def test_a_file_with_no_exercise_or_one_id_twice_is_refused(recipe):
-    recipe.write_text(recipe.read_text() + recipe.read_text().replace("def centre", "def other"))
-    with pytest.raises(ValueError, match="Two exercises have the id 'centre-rows'"):
+    recipe.write_text(recipe.read_text() + recipe.read_text().replace("def unit_rows", "def other"))
+    with pytest.raises(ValueError, match="Two exercises have the id 'unit-rows'"):
         load_exercises(recipe)
     recipe.write_text("x = 1")
     with pytest.raises(ValueError, match="defines no exercise"):
