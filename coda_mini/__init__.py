@@ -16,12 +16,11 @@ __version__ = "0.1.0"
 sys.meta_path.append(moved_modules.Finder())
 
 _EXPORTS = {
-    "runtime.epilogue": "epilogue",
     "compiler.kinds": "Tile Row Col Scalar ColIndex Pair Table RowSum ColSum RowLogSumExp",
     "compiler.tracer": "EpilogueError",
     "compiler.ops": "abs cos erf exp gelu log maximum minimum relu rsqrt sigmoid silu sin sqrt tanh where",
     "runtime.config": "Config plan",
-    "runtime.api": "gemm",
+    "runtime.api": "epilogue gemm",
     "nn.convert": "from_hf",
     "measure.traffic": "traffic",
     "course.race": "race",

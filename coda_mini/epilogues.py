@@ -10,12 +10,7 @@ import math
 from coda_mini.compiler.kinds import Col, ColIndex, ColSum, Pair, Row, RowLogSumExp, RowSum, Scalar, Table, Tile
 from coda_mini.compiler.ops import GELU_CUBIC, GELU_SCALE, as_stored, exp, sigmoid, silu, where
 from coda_mini.compiler.ops import gelu as gelu_of
-from coda_mini.runtime.epilogue import epilogue
-
-
-@epilogue
-def identity(acc) -> Tile:
-    return acc
+from coda_mini.runtime.api import epilogue
 
 
 @epilogue

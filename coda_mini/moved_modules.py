@@ -7,7 +7,7 @@ from types import ModuleType
 
 MOVED = {
     "coda_mini.kernels.cards": "coda_mini.gpus",
-    "coda_mini.kernels.decorator": "coda_mini.runtime.epilogue",
+    "coda_mini.kernels.decorator": "coda_mini.runtime.api",
     "coda_mini.kernels.epilogues": "coda_mini.epilogues",
 }
 

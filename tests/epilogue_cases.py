@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 
 from coda_mini import epilogues
+from coda_mini.runtime.api import identity
 from tests.numerics import randn
 
 HEAD = 16
@@ -92,7 +93,7 @@ LAYER = "rstd mean w_gamma bias"
 NORM_BACKWARD = "x gamma rstd s d d_residual"
 # name: (the epilogue, the inputs that it is given, what it must compute)
 CASES = {
-    "identity": (epilogues.identity, "", normed),
+    "identity": (identity, "", normed),
     "accumulate": (epilogues.accumulate, "total", lambda acc, total: acc + total),
     "residual": (epilogues.add_residual, "residual gamma", add_residual),
     "residual-bias": (epilogues.add_residual, "residual gamma bias", add_residual),

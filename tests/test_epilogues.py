@@ -3,13 +3,14 @@ import torch
 
 import coda_mini as coda
 from coda_mini import epilogues
-from coda_mini.runtime.epilogue import Epilogue
+from coda_mini.runtime.api import Epilogue, identity
 from tests.epilogue_cases import CASES, expected, make_case
 from tests.numerics import TOLERANCE, assert_close
 
 
 def test_every_epilogue_has_a_case():
-    assert {x for x in vars(epilogues).values() if isinstance(x, Epilogue)} == {case[0] for case in CASES.values()}
+    shipped = {x for x in vars(epilogues).values() if isinstance(x, Epilogue)}
+    assert shipped | {identity} == {case[0] for case in CASES.values()}
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -1,6 +1,7 @@
-"""Imports go one way: cli > judge > course > measure > nn > kernels."""
+"""Imports go one way between the layers, and in no circle between modules."""
 
 import ast
+import graphlib
 import importlib.util
 import sys
 from pathlib import Path
@@ -10,7 +11,11 @@ import coda_mini
 PACKAGE = Path(coda_mini.__file__).parent
 LAYERS = [
     {"files", "paths", "gpus", "moved_modules"},
-    {"kernels", "compiler", "runtime", "interpreter", "epilogues"},
+    {"interpreter"},
+    {"kernels"},
+    {"compiler"},
+    {"runtime"},
+    {"epilogues"},
     {"nn", "functional"},
     {"measure"},
     {"course"},
@@ -58,6 +63,17 @@ def test_imports_go_one_way():
         if name[0] == "coda_mini" and name[1:] and HEIGHT.get(name[1], 0) > HEIGHT[layer]
     ]
     assert upward == []
+
+
+def test_no_modules_import_each_other():
+    files = {module for _, module, _ in all_imports()} - {"__main__"}
+    needs = {module: set() for module in files}
+    for _, module, name in all_imports():
+        prefixes = ("/".join(name[1:length]) for length in range(len(name), 1, -1))
+        imported = next((path for prefix in prefixes for path in (prefix, f"{prefix}/__init__") if path in files), None)
+        if name[0] == "coda_mini" and imported not in (None, module):
+            needs[module].add(imported)
+    assert set(graphlib.TopologicalSorter(needs).static_order()) == files  # a circle raises, and is listed
 
 
 def test_the_library_needs_nothing_of_the_courses():

@@ -42,9 +42,9 @@ def write_source(name: str, fn: Callable[..., Any], signature: Signature, forms:
         return Symbol(names[0], maths) if count == 1 else tuple(Symbol(half, maths) for half in names)
 
     if signature.paired:
-        acc = bind(reads, signature.acc, 2, "tile_io.split_pairs(tile_io.slice_of(tile, i, SLICES).like)")
+        acc = bind(reads, signature.acc, 2, "tile_io.split_pairs(tile_io.slice_of(tile, i, SLICES).acc)")
     else:
-        acc = bind(reads, signature.acc, 1, "at.like")
+        acc = bind(reads, signature.acc, 1, "at.acc")
     values, slot = {}, 0
     for (input_name, kind), form in zip(signature.inputs.items(), forms, strict=True):
         if kind is ColIndex:

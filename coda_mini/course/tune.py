@@ -5,10 +5,9 @@ from typing import Any
 from torch import Tensor
 
 from coda_mini.course.progress_bar import progress_bar
-from coda_mini.epilogues import identity
 from coda_mini.measure.tuning import search
+from coda_mini.runtime.api import Epilogue, identity
 from coda_mini.runtime.config import Config
-from coda_mini.runtime.epilogue import Epilogue
 
 
 def tune(a: Tensor, w: Tensor, epilogue: Epilogue | None = None, /, **inputs: Any) -> Config:

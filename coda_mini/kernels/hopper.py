@@ -11,32 +11,22 @@ A tile too large for one consumer's registers is shared instead (cooperative): e
 its rows, both at once. That leaves the epilogue in the open, but loads a quarter less for each
 product, which is the better bargain when K is long.
 
-They signal through barriers. A barrier flips between phases 0 and 1 each time it is signalled, and
+They signal through barriers, whose phases alternate between 0 and 1. A phase ends when all of the
+barrier's arrivals have come and TMA has delivered the bytes that it was told to expect.
 `wait(barrier, phase)` returns once that phase is over. On a new barrier, phase 1 counts as over.
 """
 
-import functools
 from typing import Any, NamedTuple
 
-import torch
-import triton
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, warpgroup_mma, warpgroup_mma_wait
-from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
-from coda_mini.gpus import Card, card_of
-from coda_mini.kernels import grid_sync, tma_epilogue
+from coda_mini.kernels import HOPPER_EPILOGUE_ROWS, grid_sync, tma_epilogue
 from coda_mini.kernels.layouts import Value
 from coda_mini.kernels.tile_io import At, tile_origin
-from coda_mini.runtime.arguments import DTYPES, Work
-from coda_mini.runtime.config import HOPPER_BAND, in_memory_order, is_paced, is_transposed, sharers, tma_can_read
 
-# The epilogue takes a tile in bands of 64 rows. For the same registers its slices are then twice as
-# wide, and each row of one is a whole 128-byte line of memory.
-BAND = gl.constexpr(HOPPER_BAND)
-DESCRIPTORS = 4  # for the epilogue's tiles: separate arguments, since Triton 3.6 cannot launch a tuple of them
-STAGING_BYTES = 32_768  # for each consumer, at most
+BAND = gl.constexpr(HOPPER_EPILOGUE_ROWS)
 
 
 class Ring(NamedTuple):
@@ -146,15 +136,15 @@ def consumer(
 
 
 @gluon.jit
-def barriers(COUNT: gl.constexpr, SIGNALS: gl.constexpr) -> Value:
-    """COUNT barriers, each of which flips after SIGNALS signals.
+def barriers(COUNT: gl.constexpr, ARRIVALS: gl.constexpr) -> Value:
+    """COUNT barriers, each of whose phases takes ARRIVALS arrivals.
 
     Start only those that are used. The compiler gives an unused one's memory to other data, which the card may then
     overwrite with the barrier's state when it switches between processes.
     """
     array = gl.allocate_shared_memory(gl.int64, [COUNT, 1], mbarrier.MBarrierLayout())
     for i in gl.static_range(COUNT):
-        mbarrier.init(array.index(i), SIGNALS)
+        mbarrier.init(array.index(i), ARRIVALS)
     return array
 
 
@@ -191,51 +181,3 @@ def hopper_gemm(
         worker_num_warps=[4, 1],  # of the parts after the first
         worker_num_regs=[240, 24],  # the producer gives its registers to the accumulators
     )
-
-
-@functools.cache
-def shared_layout(block: tuple[int, int], itemsize: int) -> Any:
-    return gl.NVMMASharedLayout.get_default_for(list(block), gl.float16 if itemsize == 2 else gl.float32)
-
-
-def describe(x: torch.Tensor, block: tuple[int, int]) -> Any:
-    return TensorDescriptor.from_tensor(x, list(block), shared_layout(block, x.element_size()))
-
-
-def can_stage(x: torch.Tensor) -> bool:
-    # TMA stores whole 16-byte pieces, so it would write past a row that ends inside one.
-    return x.dtype in DTYPES and x.stride(1) == 1 and tma_can_read(x) and x.shape[1] * x.element_size() % 16 == 0
-
-
-def choose_stages(
-    tiles: list[torch.Tensor | None], N: int, config: Any, card: Card
-) -> tuple[list[Any], tuple[Any, ...]]:
-    """Descriptors for as many of the epilogue's tiles as TMA can move and there is room for, and which is whose."""
-    descriptors: list[Any] = []
-    ring = config.stages * (config.tile_m + config.tile_n) * config.tile_k * 2
-    which, room = [], min(STAGING_BYTES, (card.shared_bytes - ring - 2048) // 2)  # 2 kB for barriers and sums
-    for x in tiles:
-        which.append(-1)
-        if x is not None and config.slices > 1 and can_stage(x):
-            block = HOPPER_BAND, config.tile_n // config.slices * x.shape[1] // N  # pairs halve or double the width
-            size = block[0] * block[1] * x.element_size()
-            if size <= room and len(descriptors) < DESCRIPTORS:
-                which[-1], room = len(descriptors), room - size
-                descriptors.append(describe(x, block))
-    return descriptors + [0] * (DESCRIPTORS - len(descriptors)), tuple(map(gl.constexpr, which))
-
-
-def launch(a: torch.Tensor, w: torch.Tensor, work: Work, config: Any) -> None:
-    (M, K), N = a.shape, len(w)
-    card: Any = card_of(a.device)
-    programs = min(triton.cdiv(M, config.tile_m) * triton.cdiv(N, config.tile_n), card.sms)
-    operands = [
-        describe(*in_memory_order(x, tile, config.tile_k)) for x, tile in [(a, config.tile_m), (w, config.tile_n)]
-    ]
-    descriptors, which = choose_stages(work.tiles, N, config, card)
-    sizes = config.tile_m, config.tile_n, config.tile_k, config.stages, config.slices, config.group
-    schedule = sharers(config.tile_m, config.tile_n), is_paced(config)
-    constants = map(gl.constexpr, (*sizes, *schedule, is_transposed(a), is_transposed(w)))
-    shape = Shape._make((*constants, which[: len(work.inputs)], which[len(work.inputs) :]))
-    arguments = *operands, M, N, K, work.epilogue, work.inputs, work.outputs, *descriptors, shape
-    hopper_gemm[(programs,)](*arguments, num_warps=4, enable_fp_fusion=True)

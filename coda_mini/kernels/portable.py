@@ -5,18 +5,11 @@ fetches the operands, and each program stays to work through many tiles, so that
 loads start during this one's epilogue. The tensor cores still wait while the epilogue runs.
 """
 
-from typing import Any
-
-import torch
 import triton
 import triton.language as tl
-from triton.tools.tensor_descriptor import TensorDescriptor
 
-from coda_mini.gpus import card_of
 from coda_mini.kernels.layouts import Value
 from coda_mini.kernels.tile_io import At, tile_origin
-from coda_mini.runtime.arguments import Work
-from coda_mini.runtime.config import dot_precision, in_memory_order, is_transposed
 
 
 @triton.jit
@@ -73,36 +66,3 @@ def portable_gemm(
         finished += programs
         row, col = tile_origin(finished, M, N, TILE_M, TILE_N, GROUP)
         epilogue(At(row, col, M, N, acc), inputs, outputs, SLICES)
-
-
-def launch(a: torch.Tensor, w: torch.Tensor, work: Work, config: Any) -> None:
-    def operand(x: torch.Tensor, tile: int) -> Any:
-        x, block = in_memory_order(x, tile, config.tile_k)
-        return TensorDescriptor.from_tensor(x, list(block)) if config.tma else (x, *x.stride(), x.shape[1])
-
-    (M, K), N = a.shape, len(w)
-    programs = triton.cdiv(M, config.tile_m) * triton.cdiv(N, config.tile_n)
-    if config.tma and (card := card_of(a.device)):
-        programs = min(programs, card.sms)
-    portable_gemm[(programs,)](
-        operand(a, config.tile_m),
-        operand(w, config.tile_n),
-        M,
-        N,
-        K,
-        work.epilogue,
-        work.inputs,
-        work.outputs,
-        A_TRANSPOSED=is_transposed(a),
-        W_TRANSPOSED=is_transposed(w),
-        TILE_M=config.tile_m,
-        TILE_N=config.tile_n,
-        TILE_K=config.tile_k,
-        SLICES=config.slices,
-        GROUP=config.group,
-        TMA=config.tma,
-        PRECISION=dot_precision(a),
-        num_warps=config.warps,
-        num_stages=config.stages,
-        enable_fp_fusion=True,  # a * b + c as one instruction: Triton 3.9 warns that this will stop being the default
-    )

@@ -17,6 +17,7 @@ from coda_mini.kernels.layouts import coalesce, iota, relayout
 with contextlib.suppress(ImportError, AttributeError):
     from coda_mini.kernels import tma_epilogue
 
+STAGE = tl.constexpr(3)  # where a tensor has its stage, if it has one
 INF = tl.constexpr(float("inf"))
 
 
@@ -27,7 +28,7 @@ class At(NamedTuple):
     col: Any
     M: Any
     N: Any
-    like: Any  # a value with this part's shape and layout
+    acc: Any  # that part of the accumulator. Whatever is read or written there takes its shape and layout
 
 
 # Places
@@ -55,7 +56,7 @@ def halves(x: tl.tensor, PIECES: tl.constexpr) -> tl.tuple:
 @triton.jit
 def slice_of(tile: At, i: tl.constexpr, SLICES: tl.constexpr) -> At:
     """One of SLICES strips of the accumulator. A narrow strip keeps the epilogue's values in registers."""
-    strip = halves(tile.like, SLICES)[i]
+    strip = halves(tile.acc, SLICES)[i]
     return At(tile.row, tile.col + i * strip.shape[1], tile.M, tile.N, strip)
 
 
@@ -72,29 +73,29 @@ def join_pairs(first: tl.tensor, second: tl.tensor) -> tl.tensor:
 @triton.jit
 def in_pairs(at: At) -> At:
     """The same place, with columns counted in pairs."""
-    return At(at.row, at.col // 2, at.M, at.N // 2, split_pairs(at.like)[0])
+    return At(at.row, at.col // 2, at.M, at.N // 2, split_pairs(at.acc)[0])
 
 
 @triton.jit
 def doubled(at: At) -> At:
     """The same place in a tensor that has two columns for each of ours."""
-    return At(at.row, 2 * at.col, at.M, 2 * at.N, join_pairs(at.like, at.like))
+    return At(at.row, 2 * at.col, at.M, 2 * at.N, join_pairs(at.acc, at.acc))
 
 
 @triton.jit
 def coalesced(at: At, pointer: tl.tensor) -> At:
     """The same place, spread over the threads as suits the memory behind `pointer`."""
-    return At(at.row, at.col, at.M, at.N, coalesce(at.like, pointer))
+    return At(at.row, at.col, at.M, at.N, coalesce(at.acc, pointer))
 
 
 @triton.jit
 def rows(at: At) -> tl.tensor:
-    return at.row + iota(at.like, 0)
+    return at.row + iota(at.acc, 0)
 
 
 @triton.jit
 def cols(at: At) -> tl.tensor:
-    return at.col + iota(at.like, 1)
+    return at.col + iota(at.acc, 1)
 
 
 @triton.jit
@@ -125,18 +126,18 @@ def widen(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def read_tile(tensor: tl.tuple, at: At) -> tl.tensor:
-    if len(tensor) == 4:
-        return tma_epilogue.read(tensor[3], at.row, at.col, at.like).to(tl.float32)
+    if len(tensor) > STAGE:
+        return tma_epilogue.read(tensor[STAGE], at.row, at.col, at.acc).to(tl.float32)
     else:
         pointers, inside = addresses(tensor, at)
-        return relayout(tl.load(pointers, inside), at.like).to(tl.float32)
+        return relayout(tl.load(pointers, inside), at.acc).to(tl.float32)
 
 
 @triton.jit
 def as_pair(x: tl.tensor, at: At) -> tl.tuple:
     """The even and the odd columns of `x`, each ready to meet the values at `at`."""
     first, second = split_pairs(x)
-    return relayout(first, at.like), relayout(second, at.like)
+    return relayout(first, at.acc), relayout(second, at.acc)
 
 
 @triton.jit
@@ -180,7 +181,7 @@ def read_table(lookup: tl.tuple, at: At) -> tl.tuple:
     known = (rows(fetch) < at.M)[:, None] & (position >= 0) & (position < length)
     # A position outside the table reads NaN, never a plausible angle.
     entries = tl.load(table + position * width + (cols(fetch) % width)[None, :], known, float("nan"))
-    return as_pair(relayout(entries, wide.like).to(tl.float32), at)
+    return as_pair(relayout(entries, wide.acc).to(tl.float32), at)
 
 
 # Writing
@@ -189,7 +190,7 @@ def read_table(lookup: tl.tuple, at: At) -> tl.tuple:
 @triton.jit
 def fill(x: tl.tensor, at: At) -> tl.tensor:
     """A result may be a number, a row or a column. Spread it over the tile."""
-    return tl.broadcast(tl.cast(x, tl.float32), at.like)[0]
+    return tl.broadcast(tl.cast(x, tl.float32), at.acc)[0]
 
 
 @triton.jit
@@ -201,15 +202,15 @@ def as_stored(x: tl.tensor, tensor: tl.tuple) -> tl.tensor:
 def make_room(outputs: tl.tuple) -> None:
     """Wait until TMA has taken the last slice out of any staged output's buffer."""
     for i in tl.static_range(len(outputs)):
-        if len(outputs[i]) == 4:
+        if len(outputs[i]) > STAGE:
             tma_epilogue.wait_for_stores()
 
 
 @triton.jit
 def write_tile(tensor: tl.tuple, x: tl.tensor, at: At) -> None:
     narrow = fill(x, at).to(tensor[0].dtype.element_ty)
-    if len(tensor) == 4:
-        tma_epilogue.write(tensor[3], narrow, at.row, at.col)
+    if len(tensor) > STAGE:
+        tma_epilogue.write(tensor[STAGE], narrow, at.row, at.col)
     else:
         pointers, inside = addresses(tensor, at)
         tl.store(pointers, relayout(narrow, pointers), inside)
@@ -224,7 +225,7 @@ def write_tile_pair(tensor: tl.tuple, first: tl.tensor, second: tl.tensor, at: A
 def write_col_sum(partials: tl.tuple, x: tl.tensor, at: At) -> None:
     pointer, tile_stride, col_stride = partials
     total = tl.sum(tl.where((rows(at) < at.M)[:, None], fill(x, at), 0.0), 0)
-    pointer += tl.cast(at.row // at.like.shape[0], tl.int64) * tile_stride
+    pointer += tl.cast(at.row // at.acc.shape[0], tl.int64) * tile_stride
     tl.store(pointer + cols(at) * col_stride, total, (cols(at) < at.N) & (at.row < at.M))  # a band may be all edge
 
 
@@ -239,7 +240,7 @@ def write_col_sum_pair(partials: tl.tuple, first: tl.tensor, second: tl.tensor, 
 
 @triton.jit
 def write_row_partial(partials: tl.tuple, partial: tl.tensor, at: At, tile: At) -> None:
-    slot = tl.cast(tile.col // tile.like.shape[1], tl.int64)
+    slot = tl.cast(tile.col // tile.acc.shape[1], tl.int64)
     tl.store(partials[0] + slot * at.M + rows(at), partial, rows(at) < at.M)
 
 
@@ -252,9 +253,9 @@ def add_row_sum(total: tl.tensor, x: tl.tensor, at: At) -> tl.tensor:
 def add_row_log_sum_exp(state: tl.tuple, x: tl.tensor, at: At) -> tl.tuple:
     """The state is (the largest value so far, the sum of exp(value - that))."""
     x = tl.where((cols(at) < at.N)[None, :], fill(x, at), -INF)
-    peak = tl.maximum(state[0], tl.max(x, 1))
-    shift = tl.where(tl.abs(peak) == INF, 0.0, peak)  # inf - inf would be NaN
-    return peak, state[1] * device_math.exp(state[0] - shift) + tl.sum(device_math.exp(x - shift[:, None]), 1)
+    maximum = tl.maximum(state[0], tl.max(x, 1))
+    shift = tl.where(tl.abs(maximum) == INF, 0.0, maximum)  # inf - inf would be NaN
+    return maximum, state[1] * device_math.exp(state[0] - shift) + tl.sum(device_math.exp(x - shift[:, None]), 1)
 
 
 @triton.jit

@@ -11,6 +11,8 @@ from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared,
 
 from coda_mini.kernels.layouts import Value
 
+STAGE = gl.constexpr(3)  # where a staged tensor has its stage
+
 # Triton 3.8 gave these two shorter names, and in 3.9 the old ones raise.
 tma_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
 tma_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
@@ -56,9 +58,9 @@ def fetch(stage: gl.tuple, row: int, col: int, wanted: Value) -> None:
 def fetch_first_slices(inputs: gl.tuple, row: int, tiles_across: int) -> None:
     """Called before the tile's K loop, so that these have arrived by its end."""
     for i in gl.static_range(len(inputs)):
-        if len(inputs[i]) == 4:
-            _, _, _, _, tile_width = inputs[i][3]
-            fetch(inputs[i][3], row, tiles_across * tile_width, True)
+        if len(inputs[i]) == STAGE + 1:  # a Table has more items than that
+            _, _, _, _, tile_width = inputs[i][STAGE]
+            fetch(inputs[i][STAGE], row, tiles_across * tile_width, True)
 
 
 @gluon.jit

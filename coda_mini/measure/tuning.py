@@ -13,13 +13,12 @@ import triton
 from torch import Tensor
 
 from coda_mini import __version__
+from coda_mini.compiler.traced_epilogue import digest
 from coda_mini.files import write_atomically
 from coda_mini.measure.compare import relative_error, tensors_of, tolerance_for
 from coda_mini.measure.timing import Progress, silent, time_all
-from coda_mini.runtime.api import gemm
+from coda_mini.runtime.api import Epilogue, gemm
 from coda_mini.runtime.config import Config, dot_precision, plan
-from coda_mini.runtime.epilogue import Epilogue
-from coda_mini.runtime.gemm import digest
 
 FORMAT = 1
 CANDIDATES = [

@@ -1,18 +1,58 @@
-"""`gemm`: a matrix product, and an epilogue on each tile of it before the tile leaves the registers."""
+"""What a user calls: `@epilogue`, `gemm`, and an epilogue's other ways to run."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from coda_mini.epilogues import identity
-from coda_mini.runtime import custom_op
+from coda_mini.compiler.kinds import Tile
+from coda_mini.compiler.traced_epilogue import TracedEpilogue
+from coda_mini.runtime import custom_op, reference
+from coda_mini.runtime import gemm as runtime
 from coda_mini.runtime.config import Config
-from coda_mini.runtime.epilogue import Epilogue
+
+
+class Epilogue(TracedEpilogue):
+    """What `@epilogue` returns. Pass it to `gemm`, or call it from another epilogue as a plain function."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        super().__init__(fn)
+        custom_op.EPILOGUES[self.key] = self
+
+    def apply(self, x: Tensor, /, *, out: Any = None, **inputs: Any) -> Any:
+        """Run as a kernel of its own, with the accumulator read from `x`."""
+        run = custom_op.record if torch.compiler.is_compiling() else runtime.run
+        return run(self, x, None, inputs, out, None)
+
+    def partials(self, a: Tensor, w: Tensor, /, *, config: Config | None = None, **inputs: Any) -> Any:
+        """As `gemm`, but each reduction comes back unfinished, with one partial for each tile along its first axis."""
+        return runtime.run(self, a, w, inputs, None, config, finish=False)
+
+    def reference(self, a: Tensor, w: Tensor, /, **inputs: Any) -> Any:
+        """What `gemm` means: this function on whole tensors, in plain PyTorch with a wide accumulator."""
+        return reference.run(self, a, w, inputs)
+
+
+def epilogue(fn: Callable[..., Any]) -> Epilogue:
+    """Make an epilogue of `fn(acc, ...)`. Its annotations say what it reads and writes:
+
+    @epilogue
+    def add_residual(acc, residual: Tile, gamma: Col) -> tuple[Tile, Tile, RowSum]:
+        x = acc + residual
+        return x, x * gamma, x * x
+    """
+    return Epilogue(fn)
+
+
+@epilogue
+def identity(acc: Tile) -> Tile:
+    return acc
 
 
 def gemm(
-    a: torch.Tensor,
-    w: torch.Tensor,
+    a: Tensor,
+    w: Tensor,
     epilogue: Epilogue | None = None,
     /,
     *,
@@ -33,4 +73,5 @@ def gemm(
         raise TypeError(f"gemm takes a function decorated with @coda.epilogue, but it was given {epilogue!r}.")
     if w is None:
         raise TypeError("`w` must be a tensor, not None. To run an epilogue with no product, use its `.apply`.")
-    return custom_op.run(identity if epilogue is None else epilogue, a, w, inputs, out, config)
+    run = custom_op.record if torch.compiler.is_compiling() else runtime.run
+    return run(identity if epilogue is None else epilogue, a, w, inputs, out, config)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -31,38 +31,6 @@ class Call:
         return (*(self.lead if "M" in kind.axes else ()), *((self.N * kind.values,) if "N" in kind.axes else ()))
 
 
-class Output(NamedTuple):
-    kind: type[Kind]
-    shape: tuple[int, ...]
-    dtype: torch.dtype
-    partials: int | None  # how many the kernel writes, if it is a reduction
-    finish: bool
-
-    def allocate(self, like: Tensor) -> Tensor:
-        if self.partials is None:
-            return like.new_empty(*self.shape, dtype=self.dtype)  # PyTorch parses separate sizes a microsecond sooner
-        return like.new_empty(self.partials, *self.shape, dtype=torch.float32)
-
-    def result(self, buffer: Tensor) -> Tensor:
-        if self.partials is None or not self.finish:
-            return buffer
-        total = self.kind.finish(buffer)
-        return total if total.dtype == self.dtype else total.to(self.dtype)
-
-
-class Work(NamedTuple):
-    """What a mainloop does with each tile."""
-
-    epilogue: Any  # the jit function
-    inputs: tuple[Any, ...]  # as `tile_io` takes them
-    outputs: tuple[Any, ...]
-    tiles: list[Tensor | None]  # for each input, then each output: the matrix, if it is a Tile or a Pair
-
-
-def pack(results: list[Tensor]) -> Any:
-    return results[0] if len(results) == 1 else tuple(results)
-
-
 def as_rows(x: Tensor) -> Tensor:
     return x.flatten(0, -2) if x.ndim > 1 else x[None]
 
@@ -86,6 +54,33 @@ def check_operands(
     if w.dtype != a.dtype:
         raise TypeError(f"`{a_name}` is {a.dtype} and `{w_name}` is {w.dtype}. Convert one, so that they match.")
     check_device(w_name, w, a)
+
+
+def bind_for_launch(signature: Signature, a: Tensor, w: Tensor | None, given: dict[str, Any]) -> Call:
+    """`bind`, with the checks that a kernel needs and the reference does not."""
+    check_operands(a, w)
+    call = bind(signature, a, w, given)
+    for name, x in tensors_of(call):
+        check_launchable(name, x)
+    for name, value in call.inputs.items():
+        # On a GPU this check would make the host wait, so there the kernel reads NaN instead.
+        if isinstance(value, tuple) and a.is_cpu:
+            table, positions = value
+            if not all(0 <= position < len(table) for [position] in positions.tolist()):
+                raise IndexError(f"The positions of `{name}` must lie in its table, from 0 to {len(table) - 1}.")
+    if w is not None and w.shape[1] == 0:  # an empty sum is zero, but a kernel needs an address to read
+        call.a, call.w = a.new_zeros(call.M, 1), w.new_zeros(len(w), 1)
+    return call
+
+
+def check_launchable(name: str, x: Tensor) -> None:
+    if not (x.is_cuda or x.is_cpu):
+        raise ValueError(f"Kernels run on CUDA or CPU tensors, but these are on {x.device}.")
+    if x.requires_grad and torch.is_grad_enabled():
+        raise RuntimeError(
+            f"`{name}` requires grad, but gemm and apply are not differentiable. "
+            "Call them under torch.no_grad(), or train with coda_mini.functional."
+        )
 
 
 def bind(signature: Signature, a: Tensor, w: Tensor | None, given: dict[str, Any]) -> Call:
@@ -166,50 +161,3 @@ def tensors_of(call: Call) -> list[tuple[str, Tensor]]:
     for name, value in call.inputs.items():
         named += [(name, x) for x in (value if isinstance(value, tuple) else (value,)) if isinstance(x, Tensor)]
     return named
-
-
-def bind_outputs(call: Call, out: Any) -> list[Any]:
-    """For each output, the tensor to fill or the dtype to make it in."""
-    kinds = call.signature.outputs
-    asked = [None] * len(kinds) if out is None else list(out) if isinstance(out, tuple | list) else [out]
-    if len(asked) != len(kinds):
-        raise ValueError(f"`out` needs an entry for each of the {len(kinds)} outputs, but it has {len(asked)}.")
-    for i, (kind, target) in enumerate(zip(kinds, asked, strict=True)):
-        if target is None:
-            asked[i] = call.a.dtype if kind.axes == "MN" else torch.float32
-        elif getattr(target, "dtype", target) not in DTYPES:
-            given = getattr(target, "dtype", target)
-            raise TypeError(f"`out` takes a tensor or dtype in bfloat16, float16 or float32, or None, not {given!r}.")
-        elif isinstance(target, Tensor):
-            check_device("out", target, call.a)
-            if target.shape != (shape := call.shape_of(kind)):
-                raise ValueError(f"`out` for a {kind.__name__} must be {list(shape)}, but it is {list(target.shape)}.")
-    return asked
-
-
-def check_overlap(call: Call, outputs: list[Tensor]) -> None:
-    """Tiles run in any order, so an output may share memory with an input only element for element."""
-    for i, out in enumerate(outputs):
-        if any(size > 1 and stride == 0 for size, stride in zip(out.shape, out.stride(), strict=True)):
-            raise ValueError("`out` is an expanded view, whose elements share memory. Pass a tensor of its own.")
-        for name, x in tensors_of(call) + [("out", other) for other in outputs[:i]]:
-            in_place = name in call.inputs or (call.w is None and name == "x")
-            if not (in_place and _place(x) == _place(out)) and _overlap(x, out):
-                raise ValueError(f"`out` overlaps `{name}`. It may only be the very same tensor as a Tile input.")
-
-
-def _place(x: Tensor) -> tuple[Any, ...]:
-    return x.data_ptr(), x.shape, x.dtype, [step for size, step in zip(x.shape, x.stride(), strict=True) if size > 1]
-
-
-def _overlap(x: Tensor, y: Tensor) -> bool:
-    if not x.numel() or not y.numel():
-        return False
-    x, y = sorted((x, y), key=Tensor.data_ptr)
-    gap = y.data_ptr() - x.data_ptr()
-    if gap > ((len(x) - 1) * x.stride(0) + (x.shape[1] - 1) * x.stride(1)) * x.element_size():
-        return False
-    pitch = x.stride(0) * x.element_size()
-    if pitch and x.stride() == y.stride() and x.stride(1) == 1 and x.dtype == y.dtype:  # columns of one wider matrix
-        return not x.shape[1] * x.element_size() <= gap % pitch <= pitch - y.shape[1] * y.element_size()
-    return True

@@ -1,14 +1,16 @@
 """Which mainloop runs, on what tiles, and why."""
 
 import contextlib
+import enum
 import functools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from coda_mini.gpus import Card, card_of
+from coda_mini.kernels import HOPPER_EPILOGUE_ROWS
 from coda_mini.runtime import arguments
 
 
@@ -24,24 +26,58 @@ class Config(NamedTuple):
     slices: int | None = None  # the epilogue takes the tile in this many strips
     group: int | None = None  # rows of tiles that are walked together
     tma: bool | None = None  # load the operands with the card's copy engine, not through pointers
+    paced: bool | None = None  # the Hopper mainloop's programs wait for each other now and then
+
+
+class Mainloop(enum.Enum):
+    HOPPER = "hopper"
+    PORTABLE = "portable"
+    NONE = None  # for `apply`, which reads its accumulator from memory
+
+
+class ResolvedConfig(NamedTuple):
+    """A `Config` with every choice made."""
+
+    mainloop: Mainloop
+    tile_m: int
+    tile_n: int
+    tile_k: int
+    warps: int
+    stages: int
+    slices: int
+    group: int
+    tma: bool
+    paced: bool = False
+    mainloop_was_asked_for: bool = False  # then no other may stand in for it
+
+    def tiles(self, M: int, N: int) -> int:
+        return -(-M // self.tile_m) * -(-N // self.tile_n)
+
+    @property
+    def consumers_per_tile(self) -> int:
+        """On the Hopper mainloop, 1 is ping-pong and 2 is cooperative. One consumer's registers hold 128 x 128."""
+        return 2 if self.tile_m * self.tile_n > 128 * 128 else 1
+
+    @property
+    def epilogue_rows(self) -> int:
+        """How many rows of a tile the epilogue takes at once."""
+        return HOPPER_EPILOGUE_ROWS if self.mainloop is Mainloop.HOPPER else self.tile_m
 
 
 class Plan(NamedTuple):
-    config: Any  # a Config with nothing left as None
+    config: Config  # with nothing left as None
     reason: str
 
 
-HOPPER_BAND = 64  # rows that the Hopper mainloop's epilogue takes at once
-
-PING_PONG = Config("hopper", 128, 128, 64, warps=4, stages=5, slices=2, group=4, tma=True)
-PACED = PING_PONG._replace(group=8)
-COOPERATIVE = Config("hopper", 128, 256, 64, warps=4, stages=4, slices=8, group=8, tma=True)
+PING_PONG = ResolvedConfig(Mainloop.HOPPER, 128, 128, 64, warps=4, stages=5, slices=2, group=4, tma=True)
+PACED = PING_PONG._replace(group=8, paced=True)
+COOPERATIVE = ResolvedConfig(Mainloop.HOPPER, 128, 256, 64, warps=4, stages=4, slices=8, group=8, tma=True)
 
 LONG_K = 12_288  # from here on the epilogue is too small a part of a tile's time to be worth hiding
-WIDE_N = 32_000  # a vocabulary: from here on ping-pong's programs drift so far apart that `pacing` pays
+WIDE_N = 32_000  # a vocabulary: from here on ping-pong's programs drift so far apart that pacing pays
 
 preferred = Config()
-hopper_fault: str | None = None  # set by the launcher, if this Triton cannot compile the Hopper mainloop
+hopper_fault: str | None = None  # set by `gemm`, if this Triton cannot compile the Hopper mainloop
 
 
 @contextlib.contextmanager
@@ -58,30 +94,35 @@ def preferring(config: Config) -> Iterator[None]:
 def plan(a: Tensor, w: Tensor, /, *, config: Config | None = None) -> Plan:
     """Say how `gemm` would multiply these operands, and why."""
     arguments.check_operands(a, w)
-    return choose(arguments.as_rows(a), w, config)
+    chosen, reason = choose(arguments.as_rows(a), w, config)
+    settings = {name: getattr(chosen, name) for name in Config._fields}
+    return Plan(Config(**settings | {"mainloop": chosen.mainloop.value}), reason)
 
 
-def choose(a: Tensor, w: Tensor, config: Config | None) -> Plan:
+def choose(a: Tensor, w: Tensor, config: Config | None) -> tuple[ResolvedConfig, str]:
+    """The configuration for `a @ w.T`, and the reason for its mainloop."""
     if not isinstance(config, Config | None):
         raise TypeError(f"`config` must be a coda.Config, such as Config(mainloop='portable'), not {config!r}.")
+    asked = config or preferred
+    _check_values(asked)
     card = card_of(a.device)
-    unaligned = "a" if not tma_can_read(a) else "w" if not tma_can_read(w) else None
-    # A compiled kernel serves every shape. The interpreter compiles nothing, and is quickest on tiles that just fit.
-    shape = None if card else (len(a), *w.shape)
-    # Wide tiles would be too few for a narrow N. If `a` is transposed, K counts tokens, which must not recompile.
-    long = LONG_K <= a.shape[1] <= 8 * len(w) and a.stride(1) == 1
-    on_hopper = COOPERATIVE if long else PACED if len(w) >= WIDE_N else PING_PONG
-    return _choose(card, a.element_size(), unaligned, on_hopper, shape, hopper_fault, config or preferred)
+    no_tma = _why_no_tma(card, a, w)
+    no_hopper = _why_not_hopper(card, a, no_tma, asked)
+    if asked.mainloop == "hopper" and no_hopper:
+        raise ValueError(f"`config` asks for the Hopper mainloop, but {no_hopper}.")
+    if asked.tma and no_tma:
+        raise ValueError(f"`config` asks for TMA, but {no_tma}.")
+
+    if no_hopper or asked.mainloop == "portable":
+        default = _portable_default(card, a, w, tma=not no_tma and asked.tma is not False)
+        return _override(default, asked), f"portable mainloop: {no_hopper or '`config` asks for it'}"
+    return _override(_hopper_default(a, w, asked), asked), "hopper mainloop: a Hopper card, and operands that TMA reads"
 
 
-def sharers(tile_m: int, tile_n: int) -> int:
-    """How many of the Hopper mainloop's consumers work on each tile. One's registers hold 128 x 128."""
-    return 2 if tile_m * tile_n > 128 * 128 else 1
-
-
-def is_paced(config: Any) -> bool:
-    """Ping-pong gains from taller groups only while its programs are in step, so with those they keep step."""
-    return sharers(config.tile_m, config.tile_n) == 1 and config.group > PING_PONG.group
+def choose_for_apply(x: Tensor) -> ResolvedConfig:
+    """Small tiles keep many loads in flight on a GPU. The interpreter pays by the tile."""
+    tile_m = 16 if card_of(x.device) else 64
+    return ResolvedConfig(Mainloop.NONE, tile_m, 256, tile_k=0, warps=4, stages=1, slices=1, group=1, tma=False)
 
 
 def is_transposed(x: Tensor) -> bool:
@@ -98,60 +139,65 @@ def tma_can_read(x: Tensor) -> bool:
     return inner == 1 and outer > 0 and outer * x.element_size() % 16 == 0 and x.data_ptr() % 16 == 0
 
 
-@functools.lru_cache(maxsize=1024)
-def _choose(
-    card: Card | None,
-    itemsize: int,
-    unaligned: str | None,
-    on_hopper: Config,
-    shape: Any,
-    fault: str | None,
-    asked: Config,
-) -> Plan:
-    _check_values(asked)
-    no_tma = no_hopper = None
+def _why_no_tma(card: Card | None, a: Tensor, w: Tensor) -> str | None:
     if card and card.capability < 90:
-        no_tma = f"an sm_{card.capability} card has no TMA"
-    elif unaligned:
-        no_tma = f"the rows of `{unaligned}` are not contiguous and 16-byte aligned, as TMA needs"
-    if card is None:
-        no_hopper = "CPU tensors run in the interpreter"
-    elif card.capability != 90:
-        no_hopper = f"an sm_{card.capability} card is not a Hopper"
-    elif fault or no_tma or itemsize != 2:
-        no_hopper = fault or no_tma or "the Hopper mainloop takes bf16 and fp16, not fp32"
-    elif asked.tma is False or asked.warps not in (None, 4) or (asked.tile_m or 128) not in (64, 128):
-        no_hopper = "the Hopper mainloop uses TMA, 4 warps and tiles of 64 or 128 rows"
-    if asked.mainloop == "hopper" and no_hopper:
-        raise ValueError(f"`config` asks for the Hopper mainloop, but {no_hopper}.")
-    if asked.tma and no_tma:
-        raise ValueError(f"`config` asks for TMA, but {no_tma}.")
+        return f"an sm_{card.capability} card has no TMA"
+    for name, x in (("a", a), ("w", w)):
+        if not tma_can_read(x):
+            return f"the rows of `{name}` are not contiguous and 16-byte aligned, as TMA needs"
+    return None
 
-    if not no_hopper and asked.mainloop != "portable":
-        default = on_hopper
-        if asked not in (Config(), Config("hopper")):  # an override changes the same settings, whatever the shape
-            default = COOPERATIVE if asked.tile_n == 256 else PING_PONG
-        reason = "a Hopper card, and operands that TMA reads"
-    else:
-        default = _portable_default(card, itemsize, tma=not no_tma and asked.tma is not False, shape=shape)
-        reason = no_hopper or "`config` asks for it"
-    config: Any = Config._make((mine if mine is not None else its for mine, its in zip(asked, default, strict=True)))
+
+def _why_not_hopper(card: Card | None, a: Tensor, no_tma: str | None, asked: Config) -> str | None:
+    if card is None:
+        return "CPU tensors run in the interpreter"
+    if card.capability != 90:
+        return f"an sm_{card.capability} card is not a Hopper"
+    if hopper_fault or no_tma:
+        return hopper_fault or no_tma
+    if a.element_size() != 2:
+        return "the Hopper mainloop takes bf16 and fp16, not fp32"
+    if asked.tma is False or asked.warps not in (None, 4) or asked.tile_m not in (None, 64, 128):
+        return "the Hopper mainloop uses TMA, 4 warps and tiles of 64 or 128 rows"
+    return None
+
+
+def _hopper_default(a: Tensor, w: Tensor, asked: Config) -> ResolvedConfig:
+    overrides_the_tiling = asked._replace(mainloop=None, paced=None) != Config()
+    if overrides_the_tiling:  # then it changes the same settings, whatever the shape
+        return COOPERATIVE if asked.tile_n == 256 else PING_PONG
+    N, K = w.shape
+    # Wide tiles would be too few for a narrow N. If `a` is transposed, K counts tokens, which must not recompile.
+    if LONG_K <= K <= 8 * N and a.stride(1) == 1:
+        return COOPERATIVE
+    return PACED if N >= WIDE_N else PING_PONG
+
+
+def _portable_default(card: Card | None, a: Tensor, w: Tensor, tma: bool) -> ResolvedConfig:
+    portable = functools.partial(ResolvedConfig, Mainloop.PORTABLE, group=8)
+    if card is None:  # the interpreter compiles nothing, and is quickest on tiles that just fit
+        M, N, K = (max(16, 1 << (size - 1).bit_length()) for size in (len(a), *w.shape))
+        return portable(min(M, 128), min(N, 128), min(K, 256), warps=4, stages=1, slices=1, tma=False)
+    if a.element_size() == 4 or card.capability < 80:  # often no tensor cores, and then each product costs a register
+        return portable(64, 64, 32, warps=4, stages=3, slices=1, tma=tma)
+    if card.shared_bytes > 200_000 and tma:
+        return portable(128, 256, 64, warps=8, stages=4, slices=4, tma=tma)
+    return portable(128, 128, 64, warps=8, stages=3, slices=2, tma=tma)
+
+
+@functools.lru_cache(maxsize=1024)
+def _override(default: ResolvedConfig, asked: Config) -> ResolvedConfig:
+    given = {name: value for name, value in asked._asdict().items() if value is not None and name != "mainloop"}
+    config = default._replace(**given, mainloop_was_asked_for=asked.mainloop is not None)
     if asked.slices is None:
         config = config._replace(slices=min(config.slices, config.tile_n // 16))
     if config.tile_n // config.slices < 16:
         raise ValueError(f"`config` cuts {config.tile_n} columns into {config.slices} slices, but each needs 16.")
-    return Plan(config, f"{config.mainloop} mainloop: {reason}")
-
-
-def _portable_default(card: Card | None, itemsize: int, tma: bool, shape: Any) -> Config:
-    if card is None:
-        M, N, K = (max(16, 1 << (size - 1).bit_length()) for size in shape)
-        return Config("portable", min(M, 128), min(N, 128), min(K, 256), 4, 1, 1, 8, False)
-    if itemsize == 4 or card.capability < 80:  # often no tensor cores, and then every product costs a register
-        return Config("portable", 64, 64, 32, 4, 3, 1, 8, tma)
-    if card.shared_bytes > 200_000 and tma:
-        return Config("portable", 128, 256, 64, 8, 4, 4, 8, tma)
-    return Config("portable", 128, 128, 64, 8, 3, 2, 8, tma)
+    if config.mainloop is not Mainloop.HOPPER:
+        return config._replace(paced=False)
+    if asked.paced is None:  # ping-pong gains from taller groups only while its programs are in step
+        return config._replace(paced=config.consumers_per_tile == 1 and config.group > PING_PONG.group)
+    return config
 
 
 def _check_values(config: Config) -> None:
@@ -164,6 +210,8 @@ def _check_values(config: Config) -> None:
         if value is not None and (type(value) is not int or value not in choices):
             listed = f"from 1 to {choices[-1]}" if isinstance(choices, range) else f"one of {choices}"
             raise ValueError(f"`config.{name}` must be {listed}, not {value!r}.")
+    if not isinstance(config.paced, bool | None):
+        raise ValueError(f"`config.paced` is True or False, not {config.paced!r}.")
     if config.stages == 1 and config.mainloop != "portable":
         raise ValueError("`config.stages` of 1 would stall the Hopper mainloop. Add mainloop='portable'.")
 

@@ -5,27 +5,22 @@ An operator takes no function objects, so the epilogue travels as a string key.
 
 import ast
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from coda_mini.runtime import arguments, gemm
+from coda_mini.compiler.traced_epilogue import TracedEpilogue
+from coda_mini.runtime import arguments, gemm, outputs
 from coda_mini.runtime.config import Config
 
-if TYPE_CHECKING:
-    from coda_mini.runtime.epilogue import Epilogue
-
-EPILOGUES: "weakref.WeakValueDictionary[str, Epilogue]" = weakref.WeakValueDictionary()
+EPILOGUES: weakref.WeakValueDictionary[str, TracedEpilogue] = weakref.WeakValueDictionary()
 
 
-def run(
-    epilogue: "Epilogue", a: Tensor, w: Tensor | None, inputs: dict[str, Any], out: Any, config: Config | None = None
+def record(
+    epilogue: TracedEpilogue, a: Tensor, w: Tensor | None, inputs: dict[str, Any], out: Any, config: Config | None
 ) -> Any:
-    """Launch now, or, while torch.compile is tracing, record the operator."""
-    if not torch.compiler.is_compiling():
-        return gemm.run(epilogue, a, w, inputs, out, config)
-
+    """Put the operator in the graph that is being traced."""
     tensors, numbers = [], {}
     for name, value in inputs.items():
         if isinstance(value, (int, float)):
@@ -40,7 +35,7 @@ def run(
     for i, target in enumerate(targets):
         if isinstance(target, Tensor):
             results = [*results[:i], target.copy_(results[i]), *results[i + 1 :]]
-    return arguments.pack(results)
+    return outputs.pack(results)
 
 
 def _unpack(names: str, tensors: list[Tensor], numbers: list[float], dtypes: str) -> tuple[dict[str, Any], Any]:
@@ -80,5 +75,5 @@ def _shapes(
     inputs, out = _unpack(names, tensors, numbers, dtypes)
     arguments.check_operands(a, w)
     call = arguments.bind(EPILOGUES[key].signature, a, w, inputs)
-    outputs = zip(call.signature.outputs, arguments.bind_outputs(call, out), strict=True)
-    return [a.new_empty(call.shape_of(kind), dtype=dtype) for kind, dtype in outputs]
+    wanted = zip(call.signature.outputs, outputs.bind(call, out), strict=True)
+    return [a.new_empty(call.shape_of(kind), dtype=dtype) for kind, dtype in wanted]  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""A short cut for a GPU call just like an earlier one.
+"""The launch cache: a short cut for a GPU call just like an earlier one.
 
 Checking a call and binding its arguments takes Python longer than a small GEMM takes the GPU. So
 the first launch is kept, with a hole for each address. A later call with the same shapes, strides,
@@ -15,14 +15,14 @@ from torch import Tensor
 
 from coda_mini.interpreter import launch_trace
 from coda_mini.runtime import config
-from coda_mini.runtime.arguments import Output
+from coda_mini.runtime.outputs import OutputSpec, Target, is_copied
 
-Replay = Callable[[list[Tensor]], list[Tensor]]
-MOST = 256  # replays kept for each epilogue
+CachedLaunch = Callable[[list[Tensor]], list[Tensor]]
+MAX_ENTRIES = 256  # for each epilogue
 
 
-def describe(a: Any, w: Any, inputs: dict[str, Any], out: Any, settings: Any, finish: bool) -> tuple[Any, list[Tensor]]:
-    """All that the checks and the launch depend on, and the call's tensors. The first is None if it cannot replay."""
+def key_of(a: Any, w: Any, inputs: dict[str, Any], out: Any, settings: Any, finish: bool) -> tuple[Any, list[Tensor]]:
+    """All that the checks and the launch depend on, and the call's tensors. The key is None if none may be cached."""
     if not isinstance(a, Tensor) or not a.is_cuda or a.get_device() != torch.cuda.current_device():
         return None, []
     if launch_trace.watchers or not (settings is None or isinstance(settings, config.Config)):
@@ -54,18 +54,21 @@ def _sharing(tensors: list[Tensor]) -> list[tuple[int, int]]:
 
 
 def remember(
-    known: dict[Any, Replay],
+    cache: dict[Any, CachedLaunch],
     key: Any,
     launch: launch_trace.Launch,
     tensors: list[Tensor],
     buffers: list[Tensor],
-    outputs: list[Output],
+    specs: list[OutputSpec],
+    targets: list[Target],
 ) -> None:
-    """`tensors` are the call's, and `buffers` are what the launch wrote for its `outputs`."""
+    """`tensors` are the call's, and `buffers` are what the launch wrote for its outputs."""
+    if any(map(is_copied, targets, buffers)):
+        return
     holes = {x.data_ptr(): i for i, x in enumerate(tensors + buffers)}
     places = {id(x): i for i, x in enumerate(tensors)}
-    targets = [places.get(id(buffer)) for buffer in buffers]  # None where the caller gave no tensor to fill
-    filled = [i for i in targets if i is not None]
+    given_at = [places.get(id(buffer)) for buffer in buffers]  # None where the caller gave no tensor to fill
+    filled = [i for i in given_at if i is not None]
     if holes.keys() != {x.data_ptr() for x in launch.tensors.values()}:
         return  # a tensor was copied, or read on the host
     if not filled and len(holes) < len(tensors + buffers):
@@ -76,16 +79,16 @@ def remember(
     # A training loop meets the same addresses step after step.
     fill = functools.lru_cache(maxsize=64)(_filler(tuple(launch.arguments.values()), holes))
 
-    def replay(given: list[Tensor]) -> list[Tensor]:
-        buffers = [out.allocate(given[0]) if i is None else given[i] for out, i in zip(outputs, targets, strict=True)]
+    def cached_launch(given: list[Tensor]) -> list[Tensor]:
+        buffers = [spec.allocate(given[0]) if i is None else given[i] for spec, i in zip(specs, given_at, strict=True)]
         if filled:
             torch.autograd.graph.increment_version([given[i] for i in filled])
         relaunch(torch._C._cuda_getCurrentRawStream(device), fill(tuple(map(Tensor.data_ptr, given + buffers))))
-        return list(map(Output.result, outputs, buffers))
+        return list(map(OutputSpec.result, specs, buffers))
 
-    if len(known) >= MOST:
-        known.clear()
-    known[key] = replay
+    if len(cache) >= MAX_ENTRIES:
+        cache.clear()
+    cache[key] = cached_launch
 
 
 def _filler(value: Any, holes: dict[int, int]) -> Callable[[tuple[int, ...]], Any]:

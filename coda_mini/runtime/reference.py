@@ -1,6 +1,6 @@
 """An epilogue's meaning: the same function on whole PyTorch tensors. Needs no Triton."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,10 +8,9 @@ from torch import Tensor
 from coda_mini.compiler.codegen import pair_with_kinds
 from coda_mini.compiler.kinds import ColIndex, Kind, Table
 from coda_mini.compiler.ops import stored_dtype
+from coda_mini.compiler.traced_epilogue import TracedEpilogue
 from coda_mini.runtime import arguments
-
-if TYPE_CHECKING:
-    from coda_mini.runtime.epilogue import Epilogue
+from coda_mini.runtime.outputs import pack
 
 
 class _Value(Tensor):
@@ -24,7 +23,7 @@ class _Value(Tensor):
     __imod__ = __ipow__ = __iand__ = __ior__ = _not_in_place  # type: ignore[assignment]
 
 
-def run(epilogue: "Epilogue", a: Tensor, w: Tensor, inputs: dict[str, Any]) -> Any:
+def run(epilogue: TracedEpilogue, a: Tensor, w: Tensor, inputs: dict[str, Any]) -> Any:
     arguments.check_operands(a, w, (*arguments.DTYPES, torch.float64))
     signature = epilogue.signature
     call = arguments.bind(signature, a, w, inputs)
@@ -58,7 +57,7 @@ def run(epilogue: "Epilogue", a: Tensor, w: Tensor, inputs: dict[str, Any]) -> A
         returned = epilogue(_as_value(_split(acc) if signature.paired else acc), **values)
     finally:
         stored_dtype.reset(token)
-    return arguments.pack([write(kind, result) for kind, result in pair_with_kinds(signature, returned)])
+    return pack([write(kind, result) for kind, result in pair_with_kinds(signature, returned)])
 
 
 def _as_value(x: Any) -> Any:

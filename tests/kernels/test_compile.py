@@ -12,7 +12,7 @@ from coda_mini import epilogues
 from coda_mini.compiler import ops
 from coda_mini.gpus import CARDS, compile_only
 from coda_mini.interpreter import launch_trace
-from coda_mini.runtime import config, gemm
+from coda_mini.runtime import config
 from tests.epilogue_cases import CASES, make_case
 
 ONE_FOR_EACH_EPILOGUE = list({epilogue: name for name, (epilogue, _, _) in CASES.items()}.values())
@@ -102,13 +102,14 @@ def test_a_long_k_gets_the_shared_tile_unless_n_is_narrow_or_k_may_count_tokens(
     assert "m64n256k16" in seen[0].compiled.asm["ptx"]
 
 
-def test_programs_keep_step_for_a_vocabulary_or_if_asked_for_tall_groups():
+def test_programs_keep_step_for_a_vocabulary_or_tall_groups_unless_told_otherwise():
     a, w = torch.empty(8, 64, dtype=torch.bfloat16), torch.empty(config.WIDE_N, 64, dtype=torch.bfloat16)
     calls = [(w, None), (w[16:], coda.Config(group=8)), (w[16:], None), (w, coda.Config(tile_n=256))]
+    calls += [(w, coda.Config(paced=False)), (w[16:], coda.Config(paced=True))]
     with compile_only(CARDS["sm_90"]), launch_trace.watch() as seen:
         for weight, asked in calls:
             coda.gemm(a, weight, config=asked)
-    assert ["atom.global" in launch.compiled.asm["ptx"] for launch in seen] == [True, True, False, False]
+    assert ["atom.global" in launch.compiled.asm["ptx"] for launch in seen] == [True, True, False, False, False, True]
 
 
 def fail(*_):
@@ -120,9 +121,8 @@ def test_a_triton_that_breaks_the_hopper_mainloop_gives_one_warning_and_the_port
     monkeypatch.setattr(config, "hopper_fault", None)
     if fault == "import":
         monkeypatch.setitem(sys.modules, "coda_mini.kernels.hopper", None)
-        monkeypatch.setattr(gemm, "_module", gemm._module.__wrapped__)
     else:
-        monkeypatch.setattr("coda_mini.kernels.hopper.launch", fail)
+        monkeypatch.setattr("coda_mini.runtime.hopper_arguments.hopper_arguments", fail)
     with pytest.raises((ImportError, RuntimeError)):
         compile_case("identity", "sm_90", coda.Config("hopper"))  # asked for by name, so nothing stands in
     with warnings.catch_warnings(record=True) as caught:
@@ -134,8 +134,8 @@ def test_a_triton_that_breaks_the_hopper_mainloop_gives_one_warning_and_the_port
 
 
 def test_a_failure_of_both_mainloops_is_not_blamed_on_one(monkeypatch):
-    monkeypatch.setattr("coda_mini.kernels.hopper.launch", fail)
-    monkeypatch.setattr("coda_mini.kernels.portable.launch", fail)
+    monkeypatch.setattr("coda_mini.runtime.hopper_arguments.hopper_arguments", fail)
+    monkeypatch.setattr("coda_mini.runtime.launch._launch_portable", fail)
     with pytest.raises(RuntimeError, match="PassManager"):
         compile_case("identity", "sm_90")
     assert config.hopper_fault is None

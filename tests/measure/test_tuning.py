@@ -4,6 +4,7 @@ import torch
 import coda_mini as coda
 from coda_mini import epilogues
 from coda_mini.measure import tuning
+from coda_mini.runtime.api import identity
 from tests.numerics import assert_close, randn
 
 SMALL, HALF = coda.Config("portable", 32, 32, 32), coda.Config("portable", 64, 64, 32)
@@ -17,7 +18,7 @@ def test_a_configuration_that_writes_half_the_output_or_cannot_run_is_never_chos
 
     monkeypatch.setattr(tuning, "gemm", faulty)
     monkeypatch.setattr(tuning, "CANDIDATES", [SMALL, HALF, coda.Config("hopper")])
-    assert tuning.verified(randn(64, 32), randn(32, 32), epilogues.identity, {}) == [SMALL]
+    assert tuning.verified(randn(64, 32), randn(32, 32), identity, {}) == [SMALL]
 
 
 @pytest.mark.parametrize(

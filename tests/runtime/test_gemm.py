@@ -302,7 +302,7 @@ def test_a_repeated_call_follows_its_new_tensors_and_keeps_none_alive(mainloop):
             got = coda.gemm(a, w, epilogues.add_residual, residual=x, gamma=gamma, config=mainloop.config)
             want = (a.double()[:, None] * w).sum(-1) + x  # no cuBLAS, which would keep a workspace
             assert_close(got, (want, want * gamma, want.square().sum(1)), TOLERANCE[BF16])
-    assert epilogues.add_residual.replays()
+    assert epilogues.add_residual.launch_cache()
     del a, w, x, got, want
     assert torch.cuda.memory_allocated() == before
 
@@ -322,7 +322,7 @@ def test_a_repeated_call_fills_its_new_out_and_still_checks_it():
         assert_close(sums, other.double().logsumexp(1), 1e-5)
         with pytest.raises(ValueError, match="overlaps `total`"):
             coda.gemm(a, w, epilogues.accumulate, total=total, out=wide[:, 64:192])
-    assert len(epilogues.accumulate.replays()) >= 2
+    assert len(epilogues.accumulate.launch_cache()) >= 2
 
 
 @pytest.mark.gpu

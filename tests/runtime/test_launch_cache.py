@@ -1,4 +1,4 @@
-"""A replay skips every check, so calls that differ must never share a key. Replays themselves need a GPU."""
+"""A cached launch skips every check, so calls that differ must never share a key."""
 
 import gc
 import types
@@ -8,9 +8,13 @@ from unittest import mock
 import pytest
 import torch
 
-from coda_mini import Config
+import coda_mini as coda
+from coda_mini import Config, epilogues
+from coda_mini.gpus import CARDS, compile_only
 from coda_mini.interpreter import launch_trace
 from coda_mini.runtime import launch_cache
+from coda_mini.runtime.outputs import OutputSpec
+from tests.epilogue_cases import make_case
 
 
 class OnGpu(torch.Tensor):
@@ -24,7 +28,7 @@ def on_the_current_device(monkeypatch):
 
 def key(out=None, config=None, finish=True, **changed):
     given = {"a": torch.ones(8, 8), "w": torch.ones(8, 8), "x": torch.ones(8, 8), "k": 0.0} | changed
-    found, _ = launch_cache.describe(given.pop("a").as_subclass(OnGpu), given.pop("w"), given, out, config, finish)
+    found, _ = launch_cache.key_of(given.pop("a").as_subclass(OnGpu), given.pop("w"), given, out, config, finish)
     assert found is not None
     return found
 
@@ -94,3 +98,46 @@ def test_a_relaunched_descriptor_is_encoded_once_and_any_other_every_time():
         encode, descriptor = mock.Mock(return_value=["map"]), types.SimpleNamespace(base=base)
         assert [_encode_once(encode, descriptor, "metadata") for _ in range(2)] == [["map"]] * 2
         assert encode.call_args_list == [mock.call(descriptor, "metadata")] * encodings
+
+
+def as_addresses(value):
+    """A kernel's argument as the driver sees it."""
+    if isinstance(value, tuple):
+        return tuple(map(as_addresses, value))
+    if hasattr(value, "block_shape"):
+        return value.base.data_ptr(), *value.shape, *value.strides, *value.block_shape
+    return value.data_ptr() if isinstance(value, torch.Tensor) else value
+
+
+@pytest.mark.parametrize("config", [None, Config("portable"), "apply"])
+def test_a_cached_launch_passes_the_kernel_what_a_first_launch_would(config, monkeypatch):
+    """CPU tensors pose as a GPU's. The kernel is compiled for sm_90, and the driver's launch is replaced."""
+    relaunched = []
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True, raising=False)
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda device: 0, raising=False)
+    monkeypatch.setattr(
+        "coda_mini.interpreter.triton_internals.relauncher",
+        lambda first: lambda stream, arguments: relaunched.append((first.compiled, first.grid, arguments)),
+    )
+    epilogue = epilogues.add_residual
+    monkeypatch.setattr(epilogue, "_launch_cache", {})
+
+    def call(a, w, inputs):
+        if config == "apply":
+            return epilogue.apply(a, **inputs)
+        return coda.gemm(a, w, epilogue, config=config, **inputs)
+
+    first, second = (make_case("residual", 256, 256, 256)[1:] for _ in range(2))
+    with compile_only(CARDS["sm_90"]):
+        call(*first)
+        assert relaunched == []
+        buffers = []
+        allocate = OutputSpec.allocate
+        monkeypatch.setattr(OutputSpec, "allocate", lambda *given: buffers.append(allocate(*given)) or buffers[-1])
+        call(*second)
+        monkeypatch.setattr(OutputSpec, "allocate", lambda *_: buffers.pop(0))
+        with launch_trace.watch() as seen:  # a watched call is never served from the cache
+            call(*second)
+    [(compiled, grid, arguments)], [fresh] = relaunched, seen
+    assert (compiled.hash, grid) == (fresh.compiled.hash, fresh.grid)
+    assert as_addresses(arguments) == as_addresses(tuple(fresh.arguments.values()))

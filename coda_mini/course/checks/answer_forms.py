@@ -119,9 +119,9 @@ class Epilogue(Form):
     launches_kernels = True
 
     def admit(self, answer: Any, name: str) -> None:
-        from coda_mini.runtime import epilogue
+        from coda_mini.runtime import api
 
-        if not isinstance(answer, epilogue.Epilogue) or not is_learners(answer):
+        if not isinstance(answer, api.Epilogue) or not is_learners(answer):
             hint = "An epilogue is a function under `@coda.epilogue`."
             raise _wrong_form(name, "an epilogue of your own", answer, hint)
 

@@ -9,7 +9,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from coda_mini import epilogues
 from coda_mini.measure.benchmark import Contest
 from coda_mini.measure.suites._peers import (
     SEQUENCE,
@@ -25,6 +24,7 @@ from coda_mini.measure.suites._peers import (
 from coda_mini.nn.convert import interleaved, qkv_order
 from coda_mini.nn.model import Architecture, Block
 from coda_mini.runtime import gemm
+from coda_mini.runtime.api import identity
 from coda_mini.runtime.config import Config, preferring
 
 
@@ -96,8 +96,8 @@ def block(
 
 def _unfused(epilogue: Any, a: Tensor, w: Tensor | None, inputs: Any, out: Any, _: Any, run: Any = gemm.run) -> Any:
     """The control: the same mainloop, and then the same epilogue as a kernel of its own."""
-    product = a if w is None else run(epilogues.identity, a, w, {})
-    return product if epilogue is epilogues.identity else run(epilogue, product, None, inputs, out)
+    product = a if w is None else run(identity, a, w, {})
+    return product if epilogue is identity else run(epilogue, product, None, inputs, out)
 
 
 def _liger(arch: Architecture, cos: Tensor, sin: Tensor, attention: Tensor, x: Tensor, *weights: Tensor) -> Any:

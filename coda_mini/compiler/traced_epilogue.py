@@ -1,0 +1,87 @@
+"""An epilogue as the compiler sees it: a signature, and a Triton function for each way of supplying its inputs."""
+
+import contextlib
+import functools
+import hashlib
+import itertools
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from coda_mini.compiler.codegen import Form, write_source
+from coda_mini.compiler.global_names import Scope
+from coda_mini.compiler.signature import read_signature, with_paired_defaults
+from coda_mini.compiler.tracer import EpilogueError
+
+_serial = itertools.count()
+
+
+class TracedEpilogue:
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        if not isinstance(fn, types.FunctionType):
+            raise EpilogueError(f"@epilogue goes directly above a plain `def`, but it was given {fn!r}.")
+        functools.update_wrapper(self, fn)
+        self.name = fn.__name__
+        self._forget()
+        with self._named_errors():
+            self.signature = read_signature(fn)
+        self.fn = with_paired_defaults(fn, self.signature)
+        # This traces the function now, so that a mistake is reported in the cell that made it.
+        self.key = f"{self.name}_{next(_serial)}_{digest(self.source)}"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._scope.enclose(self.fn)(*args, **kwargs)
+
+    @property
+    def source(self) -> str:
+        """The Triton function that the mainloop calls on each tile, when every input is a tensor."""
+        return self.source_for((Form.TENSOR,) * len(self.signature.inputs))
+
+    def source_for(self, forms: tuple[Form, ...]) -> str:
+        with self._named_errors():
+            return write_source(self.name, self, self.signature, forms)
+
+    def jit_function(self, forms: tuple[Form, ...]) -> Any:
+        if forms not in self._jit_functions:
+            self._jit_functions[forms] = _jit(self.source_for(forms))
+            self._jit_functions[forms].definition = self  # so that a trace of launches can name the epilogue
+        return self._jit_functions[forms]
+
+    def launch_cache(self) -> dict[Any, Any]:
+        """Its earlier launches. Every call asks for them first, so this is where an edited cell is noticed."""
+        if not self._scope.is_current():
+            self._forget()
+        return self._launch_cache
+
+    def _forget(self) -> None:
+        self._scope = Scope()
+        self._jit_functions: dict[tuple[Form, ...], Any] = {}
+        self._launch_cache: dict[Any, Any] = {}
+
+    @contextlib.contextmanager
+    def _named_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except EpilogueError as error:
+            error.args = (f"In epilogue `{self.name}`: {error}",)
+            raise
+
+    def __repr__(self) -> str:
+        return f"<epilogue {self.name}>"
+
+
+def digest(source: str) -> str:
+    return hashlib.sha256(source.encode()).hexdigest()[:16]
+
+
+def _jit(source: str) -> Any:
+    """Turn generated source into a jit function. Triton loads only now, so that `reference` works without it."""
+    import triton
+
+    from coda_mini.interpreter.triton_internals import jit_from_source
+    from coda_mini.kernels import device_math, tile_io
+
+    module_name = f"epilogue_{digest(source)}"  # keeps it apart from its namesakes in Triton's cache
+    modules = {"triton": triton, "tl": triton.language, "tile_io": tile_io, "device_math": device_math}
+    function_name = source.split("def ")[1].split("(")[0]
+    return jit_from_source(source, function_name, {"__name__": module_name, **modules})
