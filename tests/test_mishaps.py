@@ -10,6 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from coda_mini.cli import app
+from coda_mini.course.blanks import has_blank
 from coda_mini.files import DRAFTS
 from coda_mini.workshop import course_copy, folder_lock, notebook_io
 from tests.judge.grading.classroom import FILE, hand_in
@@ -112,6 +113,6 @@ def test_two_at_once_take_turns(tmp_path, name):
     assert [process.returncode for process in processes] == [0, 0], said
     if name == "reset":
         cells = notebook_io.read(tmp_path / "out/exercises" / FILE)["cells"]
-        assert sum(notebook_io.has_blank(cell["source"]) for cell in cells if cell["cell_type"] == "code") == 2
+        assert sum(has_blank(cell["source"]) for cell in cells if cell["cell_type"] == "code") == 2
     if name == "grade":
         assert len(json.loads((tmp_path / "out/results.json").read_text())["students"]) == 2

@@ -4,11 +4,9 @@ A notebook here is the file's own JSON, with each cell's source joined into one 
 standard library: nbformat takes seconds to import, and rejects files that Jupyter itself would open.
 """
 
-import ast
 import codecs
 import json
 import re
-import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -106,21 +104,3 @@ def write(path: Path, notebook: Notebook) -> None:
 def tags(cell: Cell) -> list[str]:
     found = cell["metadata"].get("tags")
     return found if isinstance(found, list) else []
-
-
-def has_blank(source: str) -> bool:
-    """Whether code still has a `...` to fill in: alone on a line, assigned or returned. `x[..., 0]` is no blank."""
-    try:
-        tree = ast.parse(textwrap.dedent(source))
-    except (SyntaxError, ValueError):  # the second for a NUL or half a surrogate pair
-        return False
-    statements = (node for node in ast.walk(tree) if isinstance(node, ast.Expr | ast.Assign | ast.Return))
-    return any(_is_blank(statement.value) for statement in statements)
-
-
-def _is_blank(value: ast.expr | None) -> bool:
-    if isinstance(value, ast.Tuple | ast.List):
-        return any(map(_is_blank, value.elts))
-    if isinstance(value, ast.Dict):
-        return any(map(_is_blank, value.values))
-    return isinstance(value, ast.Constant) and value.value is ...

@@ -12,6 +12,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from coda_mini.course.blanks import has_blank
 from coda_mini.workshop import notebook_io
 from coda_mini.workshop.notebook_io import FORMAT, Cell, Notebook, NotebookError
 
@@ -99,7 +100,7 @@ def _for_learner(cell: Cell, number: int) -> Cell:
         cell.update(outputs=[], execution_count=None)
     if "answer" in notebook_io.tags(cell):
         cell["source"] = stub(cell["source"])
-        if not notebook_io.has_blank(cell["source"]):
+        if not has_blank(cell["source"]):
             raise NotebookError(
                 f"The stub of cell {number} must be valid Python with a `...` to fill in, "
                 f"or its check cannot tell that it is unattempted. It is:\n{cell['source']}"

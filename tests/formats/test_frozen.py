@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from coda_mini.course.blanks import has_blank
 from coda_mini.course.checks import catalog, progress
 from coda_mini.judge.grading import command
 from coda_mini.judge.grading.cache import Cache
@@ -58,7 +59,7 @@ def test_an_answered_notebook_keeps_its_other_answers_through_a_reset(tmp_path):
     path, _ = reset_exercise("dequantise-late", tmp_path)
     old, new = (notebook_io.read(one)["cells"] for one in (ONE / "answered.ipynb.json", path))
     [changed] = [now for then, now in zip(old, new, strict=True) if then["source"] != now["source"]]
-    assert "def dequantise" in changed["source"] and notebook_io.has_blank(changed["source"])
+    assert "def dequantise" in changed["source"] and has_blank(changed["source"])
 
 
 @pytest.mark.parametrize("later", [{"nbformat": 5}, {"metadata": {"coda_mini": {"format": 2}}}])

@@ -19,7 +19,7 @@ from triton.experimental.gluon.language.nvidia.hopper import tma
 
 import torch
 import coda_mini as coda
-from coda_mini.kernels import launches
+from coda_mini.interpreter import launch_trace
 from coda_mini.gpus import CARDS, compile_only
 from tests.epilogue_cases import expected, make_case
 from tests.numerics import assert_close
@@ -28,7 +28,7 @@ epilogue, a, w, inputs = make_case("residual", 40, 32, 16, dtype=torch.float32)
 want = expected("residual", a @ w.T, inputs)
 assert_close(coda.gemm(a, w, epilogue, **inputs), want, 1e-5)
 assert_close(epilogue.apply(a @ w.T, **inputs), want, 1e-5)
-with compile_only(CARDS["sm_90"]), launches.watch() as seen:
+with compile_only(CARDS["sm_90"]), launch_trace.watch() as seen:
     coda.gemm(a.half(), w.half(), epilogue, config=coda.Config("portable", 64, 32), **inputs)
     epilogue.apply(a @ w.T, **inputs)
 assert [launch.name for launch in seen if launch.compiled.asm["cubin"]] == ["portable_gemm", "apply_kernel"]

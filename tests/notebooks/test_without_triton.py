@@ -14,13 +14,13 @@ sys.modules["triton"] = None
 
 from pathlib import Path
 from IPython.core.interactiveshell import InteractiveShell
-from coda_mini.course import notebooks
+from coda_mini.workshop import notebook_io
 
 shell = InteractiveShell.instance()
 for path in sys.argv[1:]:
     shell.reset()
-    for cell in notebooks.read(Path(path))["cells"]:
-        if cell["cell_type"] == "code" and "raises-exception" not in notebooks.tags(cell):
+    for cell in notebook_io.read(Path(path))["cells"]:
+        if cell["cell_type"] == "code" and "raises-exception" not in notebook_io.tags(cell):
             shell.run_cell("".join(cell["source"]), store_history=True).raise_error()
     print("ran", path)
 """
@@ -50,7 +50,7 @@ from pathlib import Path
 from coda_mini.course import machine, notebooks
 for path in sys.argv[1:]:
     try:
-        exec(next(cell["source"] for cell in notebooks.read(Path(path))["cells"] if cell["cell_type"] == "code"), {})
+        exec(next(cell["source"] for cell in notebook_io.read(Path(path))["cells"] if cell["cell_type"] == "code"), {})
     except machine.TritonMissing as reason:
         print(reason)
 """

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from coda_mini.course.blanks import has_blank
 from coda_mini.workshop import notebook_io, stubs
 from tests.manual.pages import blocks
 from tests.notebooks.course import ROOT
@@ -68,4 +69,4 @@ def test_editing_a_lesson_as_text_loses_no_cell_tag_or_speaker_note(clone):
 @pytest.mark.parametrize("answer", STUBS, ids=["placeholder", "code to mend"])
 def test_each_example_of_a_stub_has_a_blank_and_no_solution(answer):
     solution = answer.partition(stubs.BEGIN)[2].split("\n")[1]
-    assert notebook_io.has_blank(stubs.stub(answer)) and solution not in stubs.stub(answer)
+    assert has_blank(stubs.stub(answer)) and solution not in stubs.stub(answer)

@@ -3,6 +3,7 @@ import random
 
 import pytest
 
+from coda_mini.course.blanks import has_blank
 from coda_mini.workshop import notebook_io
 from tests.sample_course import cell, notebook, solutions
 
@@ -84,4 +85,4 @@ def test_half_a_surrogate_pair_survives_writing(path):
     ],
 )
 def test_has_blank(source, blank):
-    assert notebook_io.has_blank(source) is blank
+    assert has_blank(source) is blank

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from coda_mini.workshop.notebook_io import has_blank
+from coda_mini.course.blanks import has_blank
 
 _LIBRARIES = {"coda_mini", "triton", "torch", "numpy", "sympy", *sys.stdlib_module_names}
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from IPython.core.inputtransformer2 import TransformerManager
 
-from coda_mini.workshop.notebook_io import has_blank
+from coda_mini.course.blanks import has_blank
 
 # Magics that only wrap ordinary code.
 _WRAPPERS = re.compile(r"\A\s*%%(?:time|capture|prun)\b.*|^%time[ \t]+", re.MULTILINE)
