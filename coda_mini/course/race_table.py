@@ -1,7 +1,8 @@
 """A race's result in words and table cells. The text and the chart are both made from these."""
 
+import html
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from coda_mini.course.figures.style import format_bytes
@@ -11,13 +12,14 @@ if TYPE_CHECKING:
     from coda_mini.measure.traffic import Traffic
 
 NONE = "–"
+COMPILED = "torch.compile"
+TIE = 0.02  # times that differ by less than this fraction are called equal
 
 
 @dataclass(frozen=True)
 class Column:
     heading: str
     cells: Mapping[str, str]  # by contestant
-    counted_now: bool = False  # on the CPU, beside a record taken at another size
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,6 +33,18 @@ class Race:
     size: str = ""  # of this run
     saving: tuple[str, str] | None = None
     remarks: Sequence[str] = ()
+    chosen: str | None = None  # by `focus`
+    shows_floor: bool = True
+
+    def focus(self, name: str, control: str | None = None, *, floor: bool = True) -> "Race":
+        """The same result, charted for one contestant: beside its control, the first contestant and torch.compile.
+
+        `floor=False` draws plain bars, with no line for the bare GEMMs.
+        """
+        for wanted in (name, control or name):
+            if wanted not in self.names:
+                raise ValueError(f"There is no contestant {wanted!r}. They are {', '.join(map(repr, self.names))}.")
+        return replace(self, chosen=name, saving=(control, name) if control else None, shows_floor=floor)
 
     @property
     def ms(self) -> dict[str, float]:
@@ -40,6 +54,46 @@ class Race:
     @property
     def names(self) -> list[str]:
         return list(dict.fromkeys([*(self.record.contestants if self.record else ()), *self.counts]))
+
+    @property
+    def subject(self) -> str | None:
+        """The contestant that the chart is about: the chosen or fused one, or else the best that is not PyTorch's."""
+        if self.chosen:
+            return self.chosen
+        if self.saving:
+            return self.saving[1]
+        costs = self._costs
+        challengers = [name for name in self.names[1:] if name in costs]
+        own = [name for name in challengers if name != COMPILED]
+        return min(own or challengers, key=costs.__getitem__, default=None)
+
+    @property
+    def bars(self) -> list[str]:
+        """The contestants in the chart. One with no recorded time is never hidden: it is the learner's own."""
+        if not self.chosen:
+            return self.names
+        wanted = {self.names[0], COMPILED, self.subject, *(self.saving or ())}
+        return [name for name in self.names if name in wanted or name not in self._costs]
+
+    @property
+    def headline(self) -> str:
+        """The result in one sentence: the subject against its control or the first contestant, and torch.compile."""
+        subject, costs = self.subject, self._costs
+        if subject is None or subject not in costs:
+            return self.title
+        baseline = self.saving[0] if self.saving else self.names[0]
+        rivals = [name for name in dict.fromkeys([baseline, COMPILED]) if name in costs and name != subject]
+        if not rivals or not all(costs[name] for name in (subject, *rivals)):
+            return self.title
+        if not self.record:
+            share = costs[subject] / costs[baseline]
+            return f"{subject} moves {'the same bytes' if share == 1 else f'{share:.0%} as many bytes'} as {baseline}"
+        return f"{subject} is " + ", and ".join(_speed(self.record, subject, rival) for rival in rivals)
+
+    @property
+    def _costs(self) -> Mapping[str, float]:
+        """What the bars show: times if there are any, and otherwise bytes."""
+        return self.record.ms if self.record else {name: counted.bytes for name, counted in self.counts.items()}
 
     @property
     def title(self) -> str:
@@ -57,16 +111,29 @@ class Race:
     def columns(self) -> list[Column]:
         columns = []
         if record := self.record:
+            spread = {name: f"{format_ms(low)} to {format_ms(high)}" for name, (low, high) in record.spread.items()}
             columns.append(Column("ms", {name: format_ms(ms) for name, ms in record.ms.items()}))
+            columns.append(Column("interquartile range", spread))
             if FLOOR in record.ms:
                 columns.append(Column("÷ floor", {n: f"{ms / record.ms[FLOOR]:.2f}" for n, ms in record.ms.items()}))
+                columns.append(Column("GEMM ms", {name: format_ms(record.gemm_part(name)) for name in record.ms}))
             columns.append(Column("launches", {name: str(count) for name, count in record.launches.items()}))
             columns.append(Column("bytes", {name: format_bytes(count) for name, count in record.bytes.items()}))
         if self.counts and not self.live:
-            beside = record is not None
-            columns.append(Column("launches", {name: str(t.launches) for name, t in self.counts.items()}, beside))
-            columns.append(Column("bytes", {name: format_bytes(t.bytes) for name, t in self.counts.items()}, beside))
+            now = " now" if record else ""  # on the CPU, beside a record taken at another size
+            columns.append(Column(f"launches{now}", {name: str(t.launches) for name, t in self.counts.items()}))
+            columns.append(Column(f"bytes{now}", {name: format_bytes(t.bytes) for name, t in self.counts.items()}))
+        if record and record.peak_bytes:
+            columns.append(Column("peak memory", {n: format_bytes(x) for n, x in record.peak_bytes.items()}))
         return columns
+
+    @property
+    def table(self) -> list[list[str]]:
+        """A row of headings, and then a row for each contestant and for the floor."""
+        columns = self.columns
+        names = self.names + [FLOOR] * bool(self.record and FLOOR in self.record.ms)
+        rows = ([name, *(column.cells.get(name, NONE) for column in columns)] for name in names)
+        return [["", *(column.heading for column in columns)], *rows]
 
     @property
     def prediction(self) -> list[str]:
@@ -82,7 +149,7 @@ class Race:
             ]
         if control in self.counts and fused in self.counts:
             saved = format_bytes(self.counts[control].bytes - self.counts[fused].bytes)
-            return [f"Saving, {control} → {fused}: {saved}. Divide that by a card's bandwidth to predict the time."]
+            return [f"Saving, {control} → {fused}: {saved}. Divide that by a GPU's bandwidth to predict the time."]
         return []
 
     @property
@@ -101,17 +168,7 @@ class Race:
         return notes
 
     def __repr__(self) -> str:
-        columns = [Column(f"{c.heading} now" if c.counted_now else c.heading, c.cells) for c in self.columns]
-        names = self.names
-        if record := self.record:
-            spread = {name: f"{format_ms(low)} to {format_ms(high)}" for name, (low, high) in record.spread.items()}
-            columns.insert(1, Column("middle half", spread))
-            if record.peak_bytes:
-                columns.append(Column("peak memory", {n: format_bytes(x) for n, x in record.peak_bytes.items()}))
-            if FLOOR in record.ms:
-                names = [*names, FLOOR]
-                columns.insert(3, Column("GEMM ms", {name: format_ms(record.gemm_part(name)) for name in record.ms}))
-        table = [["", *(c.heading for c in columns)], *([n, *(c.cells.get(n, NONE) for c in columns)] for n in names)]
+        table = self.table
         first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
         lines = ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in table]
         return "\n".join([self.title, self.subtitle, *lines, *self.prediction, *self.notes])
@@ -121,6 +178,33 @@ class Race:
 
         data, metadata = race_chart(self)._repr_mimebundle_()
         return data | {"text/plain": repr(self)}, metadata
+
+    def _ipython_display_(self) -> None:
+        """Two outputs, since a notebook shows only one form of each: the chart, and the table folded under it."""
+        from IPython.display import publish_display_data
+
+        publish_display_data(*self._repr_mimebundle_())
+        publish_display_data({"text/html": self.folded_table(), "text/plain": ""})
+
+    def folded_table(self) -> str:
+        """Every number and note, as HTML that opens with a click."""
+
+        def row(cells: list[str], tag: str) -> str:
+            return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
+
+        head, *body = self.table
+        table = f"<thead>{row(head, 'th')}</thead><tbody>{''.join(row(cells, 'td') for cells in body)}</tbody>"
+        notes = html.escape(" ".join([f"{self.subtitle}.", *self.notes]))
+        return f"<details><summary>All the numbers</summary><table>{table}</table><p>{notes}</p></details>"
+
+
+def _speed(record: Record, subject: str, rival: str) -> str:
+    ratio = record.ms[rival] / record.ms[subject]
+    low, high = record.spread[subject]
+    if abs(ratio - 1) < TIE or low <= record.ms[rival] <= high:
+        return f"level with {rival}"
+    factor = max(ratio, 1 / ratio)
+    return f"{factor:.{2 if factor < 2 else 1}f}× {'faster' if ratio > 1 else 'slower'} than {rival}"
 
 
 def format_ms(ms: float) -> str:

@@ -7,13 +7,13 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
+from matplotlib.patches import Patch, Rectangle
 
 from coda_mini.course.figures import drawing, style
-from coda_mini.course.race_table import NONE, Race, format_ms
+from coda_mini.course.race_table import Race, format_ms
 from coda_mini.measure.records import FLOOR, Record
 
-WIDTH, MARGIN, ROW, COLUMN = 10.0, 0.15, 0.38, 0.85  # inches
+WIDTH, MARGIN, ROW = 10.0, 0.15, 0.5  # inches
 BAR = 0.62  # of a row
 GEMM: dict[str, Any] = {"facecolor": style.BLUE, "edgecolor": style.BLUE}
 FLOOR_LINE: dict[str, Any] = {"color": style.GREEN, "linestyle": "--", "linewidth": 1.8}
@@ -22,54 +22,82 @@ WHISKER: dict[str, Any] = {"color": style.INK, "linewidth": 1.5, "marker": "|", 
 
 @style.drawing
 def race_chart(race: Race) -> Figure:
-    """A bar for each contestant, with its numbers beside it."""
-    names, columns, record = race.names, race.columns, race.record
-    beside = any(column.counted_now for column in columns)
-    notes = textwrap.wrap(" ".join(race.notes), 135)
-    top = 1.2 if beside else 1.0
+    """The result as a title, over a few bars. The contestant that the title is about is marked."""
+    names, record = race.bars, race.record
+    title, source = textwrap.wrap(race.headline, 88), textwrap.wrap(_source(race), 118)
+    footnotes = [line for note in _footnotes(race) for line in textwrap.wrap(note, 112)]
+    has_floor = bool(record and FLOOR in record.ms and race.shows_floor)
+    top = 0.25 + 0.28 * len(title) + 0.2 * len(source)
     bottom = top + ROW * max(len(names), 1)
-    footer = bottom + (0.95 if record else 0.7)
-    height = footer + 0.3 * len(race.prediction) + 0.19 * len(notes) + 0.05
+    footer = bottom + (0.5 if has_floor else 0.1)
+    height = footer + 0.24 * len(footnotes) + 0.08
     figure, sheet = drawing.board(WIDTH, height)
-    figure.set_label(f"{race.title}. A bar for each of {', '.join(names)}.")
+    figure.set_label(f"{race.headline}. A bar for each of {', '.join(names)}.")
 
-    def write(x: float, y: float, text: str, ha: str = "left", **more: Any) -> None:
-        drawing.label(sheet, (x, y), text, ha=ha, parse_math=False, **more)  # a name may hold dollar signs
+    def write(x: float, y: float, lines: list[str], **more: Any) -> None:
+        options = {"ha": "left", "va": "top", "parse_math": False} | more  # a name may hold dollar signs
+        drawing.label(sheet, (x, y), "\n".join(lines), **options)
 
-    write(MARGIN, 0.22, race.title, size=13, bold=True)
-    write(MARGIN, 0.5, race.subtitle, size=10.5, colour=style.MUTED)
+    write(MARGIN, 0.1, title, size=13.5, bold=True)
+    write(MARGIN, 0.14 + 0.28 * len(title), source, size=10.5, colour=style.MUTED)
+    write(MARGIN, footer, footnotes, size=11, linespacing=1.5)
+
     labels = [name if len(name) <= 26 else name[:25] + "…" for name in names]
-    left = MARGIN + 0.15 + 0.1 * max(map(len, labels), default=0)
-    right = WIDTH - MARGIN - COLUMN * len(columns)
-    for row, label in enumerate(labels):
-        write(left - 0.1, top + (row + 0.5) * ROW, label, "right")
-    for i, column in enumerate(columns, 1):
-        write(right + i * COLUMN, top - 0.14, column.heading, "right", size=10.5, colour=style.MUTED)
-        for row, name in enumerate(names):
-            write(right + i * COLUMN, top + (row + 0.5) * ROW, column.cells.get(name, NONE), "right", size=11)
-    if beside:
-        divide = WIDTH - MARGIN - 2 * COLUMN + 0.1
-        sheet.plot([divide, divide], [top - 0.5, bottom], color=style.MUTED, linewidth=1)
-        write(divide - 0.1, top - 0.38, "recorded", "right", size=10.5, bold=True)
-        write(WIDTH - MARGIN, top - 0.38, "counted now", "right", size=10.5, bold=True)
-    for line in race.prediction:
-        write(MARGIN, footer + 0.08, line, size=11.5)
-        footer += 0.3
-    write(MARGIN, footer, "\n".join(notes), size=9.5, colour=style.MUTED, va="top")
+    left, right = MARGIN + 0.45 + 0.115 * max(map(len, labels), default=0), WIDTH - MARGIN - 2.5
+    for row, (name, label) in enumerate(zip(names, labels, strict=True)):
+        y, marked = top + row * ROW, name == race.subject
+        if marked:
+            band = Rectangle((MARGIN, y), WIDTH - 2 * MARGIN, ROW, color=style.tint(style.GREEN, 0.16), linewidth=0)
+            sheet.add_patch(band)
+        level: dict[str, Any] = {"ha": "right", "va": "center", "size": 13, "bold": marked}
+        write(left - 0.12, y + ROW / 2, ["▶ " * marked + label], **level)
+        value, rate = _figures(race, name)
+        write(right + 1.05, y + ROW / 2, [value], **level)
+        write(WIDTH - MARGIN - 0.08, y + ROW / 2, [rate], **level | {"size": 12, "bold": False})
 
     axes = figure.add_axes((left / WIDTH, 1 - bottom / height, (right - left) / WIDTH, (bottom - top) / height))
-    axes.set(ylim=(max(len(names), 1) - 0.5, -0.5), yticks=[])
+    axes.set_axis_off()
     if record:
-        _time_bars(axes, record, names, 1.0)
-        axes.set_xlabel("time (ms)", size=11, labelpad=1)
-        floor = f"floor: bare cuBLAS, {format_ms(record.ms[FLOOR])} ms" if FLOOR in record.ms else None
-        _legend(figure, (bottom + 0.7) / height, floor)
+        _time_bars(axes, record, names, 1.0, split=has_floor, whiskers=False)
     else:
         axes.barh(range(len(names)), [race.counts[name].bytes for name in names], BAR, **style.HATCHED)
-        axes.xaxis.set_major_formatter(lambda count, _: style.format_bytes(count))
-        axes.locator_params(axis="x", nbins=5)
-        axes.set_xlabel("bytes read and written", size=11, labelpad=1)
+    axes.set_ylim(max(len(names), 1) - 0.5, -0.5)
+    if record and has_floor:
+        _legend(figure, (bottom + 0.25) / height, f"floor: the GEMMs in cuBLAS, {format_ms(record.ms[FLOOR])} ms")
     return figure
+
+
+def _source(race: Race) -> str:
+    """Where the bars come from. A recorded time must never pass for the time of the learner's own edit."""
+    if not race.record:
+        return f"{race.title}. {race.size}"
+    if race.live:
+        return f"Timed now on {race.record.gpu}. {race.record.size}"
+    return f"Recorded from the course's code on {race.record.gpu}, not timed here. {race.record.size}"
+
+
+def _footnotes(race: Race) -> list[str]:
+    """What must not be folded away: the prediction, warnings about the timing, and why there is none."""
+    if not race.record:
+        return [*race.prediction, *race.remarks]
+    saving = race.record.saving(*race.saving) if race.saving else None
+    return [*(race.prediction if saving and saving.bytes else ()), *race.record.notes]
+
+
+def _figures(race: Race, name: str) -> tuple[str, str]:
+    """A bar's length, and how near that is to the limit: cuBLAS where there are GEMMs, or else the bandwidth."""
+    record = race.record
+    if not record:
+        launches = race.counts[name].launches
+        return style.format_bytes(race.counts[name].bytes), f"{launches} launch{'es' * (launches != 1)}"
+    if name not in record.ms:
+        return "", ""
+    ms, rate = record.ms[name], ""
+    if FLOOR in record.ms and race.shows_floor:
+        rate = f"{ms / record.ms[FLOOR]:.2f} × floor"
+    elif FLOOR not in record.ms and name in record.bytes:
+        rate = f"{record.bytes[name] / ms / 1e6:,.0f} GB/s"
+    return f"{format_ms(ms)} ms", rate
 
 
 @style.drawing
@@ -97,28 +125,37 @@ def suite_chart(records: Sequence[Record]) -> Figure:
         axes.set_title(record.case, size=12)
     labels = "; ".join(dict.fromkeys(record.label for record in records))
     figure.text(MARGIN / WIDTH, 1 - 0.18 / height, f"Shorter is faster. {labels}", va="center", size=11)
-    _legend(figure, 1 - 0.2 / height, "floor: bare cuBLAS")
+    _legend(figure, 1 - 0.2 / height, "floor: bare cuBLAS", whiskers=True)
     return figure
 
 
-def _time_bars(axes: Axes, record: Record, names: Sequence[str], unit: float) -> None:
+def _time_bars(
+    axes: Axes, record: Record, names: Sequence[str], unit: float, *, split: bool = True, whiskers: bool = True
+) -> None:
+    """With `split`, a bar is solid as far as its GEMMs alone would take, and a line marks the floor."""
     for row, name in enumerate(names):
         if name not in record.ms:
             axes.annotate("not recorded", (0, row), (5, 0), textcoords="offset points", va="center", color=style.MUTED)
             continue
-        gemm, total = record.gemm_part(name) / unit, record.ms[name] / unit
-        axes.barh(row, gemm, BAR, **GEMM)
-        axes.barh(row, total - gemm, BAR, left=gemm, **style.HATCHED)
-        axes.plot([ms / unit for ms in record.spread[name]], [row, row], **WHISKER)
-    if FLOOR in record.ms:
+        total = record.ms[name] / unit
+        solid = record.gemm_part(name) / unit if split else total
+        axes.barh(row, solid, BAR, **GEMM)
+        if total > solid:
+            axes.barh(row, total - solid, BAR, left=solid, **style.HATCHED)
+        if whiskers:
+            axes.plot([ms / unit for ms in record.spread[name]], [row, row], **WHISKER)
+    if split:
         axes.axvline(record.ms[FLOOR] / unit, **FLOOR_LINE)
     axes.set_xlim(left=0)
 
 
-def _legend(figure: Figure, depth: float, floor: str | None) -> None:
-    handles = [Patch(**GEMM), Patch(**style.HATCHED), Line2D([], [], **FLOOR_LINE), Line2D([], [], **WHISKER)]
-    labels = ["its GEMMs alone", "the rest", floor or "", "middle half of the rounds"]
-    if floor is None:  # a race with no GEMM in it
-        handles, labels = handles[-1:], labels[-1:]
-    place = (MARGIN / WIDTH, 1 - depth)
-    figure.legend(handles, labels, loc="center left", bbox_to_anchor=place, ncols=4, numpoints=2, fontsize=10.5)
+def _legend(figure: Figure, depth: float, floor: str, *, whiskers: bool = False) -> None:
+    entries = {
+        "its GEMMs alone": Patch(**GEMM),
+        "the rest": Patch(**style.HATCHED),
+        floor: Line2D([], [], **FLOOR_LINE),
+    }
+    if whiskers:
+        entries["interquartile range"] = Line2D([], [], **WHISKER)
+    options: dict[str, Any] = {"loc": "center left", "ncols": 4, "numpoints": 2, "fontsize": 10.5}
+    figure.legend(entries.values(), entries.keys(), bbox_to_anchor=(MARGIN / WIDTH, 1 - depth), **options)
