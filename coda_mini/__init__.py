@@ -47,4 +47,4 @@ def __dir__() -> list[str]:
 @wrapt.when_imported("triton")
 def _run_cpu_tensors_in_the_interpreter(_triton: object) -> None:
     """Runs now if Triton is loaded, or else as soon as it is, so the order of imports does not matter."""
-    importlib.import_module("coda_mini.interpreter.triton_internals")
+    importlib.import_module("coda_mini.interpreter.dispatch")

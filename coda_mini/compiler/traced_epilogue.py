@@ -78,7 +78,7 @@ def _jit(source: str) -> Any:
     """Turn generated source into a jit function. Triton loads only now, so that `reference` works without it."""
     import triton
 
-    from coda_mini.interpreter.triton_internals import jit_from_source
+    from coda_mini.interpreter.jit_source import jit_from_source
     from coda_mini.kernels import device_math, tile_io
 
     module_name = f"epilogue_{digest(source)}"  # keeps it apart from its namesakes in Triton's cache

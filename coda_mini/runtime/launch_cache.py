@@ -73,7 +73,7 @@ def remember(
         return  # a tensor was copied, or read on the host
     if not filled and len(holes) < len(tensors + buffers):
         return  # two share an address, and the key does not say that they will next time
-    from coda_mini.interpreter.triton_internals import relauncher
+    from coda_mini.interpreter.relaunch import relauncher
 
     relaunch, device = relauncher(launch), tensors[0].get_device()
     # A training loop meets the same addresses step after step.
@@ -101,7 +101,7 @@ def _filler(value: Any, holes: dict[int, int]) -> Callable[[tuple[int, ...]], An
         parts = [_filler(item, holes) for item in value]
         return lambda addresses: tuple([part(addresses) for part in parts])
 
-    from coda_mini.interpreter.triton_internals import Address
+    from coda_mini.interpreter.relaunch import Address
 
     # A TMA descriptor.
     hole, kind, fields = holes[value.base.data_ptr()], type(value), vars(value) | {"base": None}

@@ -65,7 +65,7 @@ def test_a_tuple_of_one_has_another_key_than_its_item():
 
 
 def test_a_relauncher_keeps_its_binary_loaded():
-    from coda_mini.interpreter.triton_internals import relauncher
+    from coda_mini.interpreter.relaunch import relauncher
 
     class Compiled(types.SimpleNamespace):
         pass
@@ -91,7 +91,7 @@ def test_a_tensor_to_fill_has_another_key_wherever_it_could_overlap_differently(
 
 
 def test_a_relaunched_descriptor_is_encoded_once_and_any_other_every_time():
-    from coda_mini.interpreter.triton_internals import Address, _encode_once, driver
+    from coda_mini.interpreter.relaunch import Address, _encode_once, driver
 
     assert driver.make_tensordesc_arg.func is _encode_once
     for base, encodings in [(Address(256), 1), (torch.ones(1), 2)]:
@@ -116,7 +116,7 @@ def test_a_cached_launch_passes_the_kernel_what_a_first_launch_would(config, mon
     monkeypatch.setattr(torch.Tensor, "is_cuda", True, raising=False)
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda device: 0, raising=False)
     monkeypatch.setattr(
-        "coda_mini.interpreter.triton_internals.relauncher",
+        "coda_mini.interpreter.relaunch.relauncher",
         lambda first: lambda stream, arguments: relaunched.append((first.compiled, first.grid, arguments)),
     )
     epilogue = epilogues.add_residual
