@@ -12,8 +12,9 @@ import jupytext
 import typer
 from nbclient.exceptions import CellExecutionError
 
-from coda_mini.workshop import notebook_io, stubs, warm_up
+from coda_mini.workshop import notebook_io, stubs
 from coda_mini.workshop.notebook_io import Cell, Notebook, NotebookError
+from coda_mini.workshop.run_notebook import run_notebook
 from tools import outputs
 
 SLIDE_TYPES = {"slide", "subslide", "fragment", "skip", "notes", "-"}
@@ -57,7 +58,7 @@ def normalise(notebook: Notebook) -> Notebook:
 
 def execute(path: Path) -> Notebook:
     """Run a notebook in a new kernel, in its own folder, and return it with cleaned outputs."""
-    notebook = warm_up.execute(path, path.parent)
+    notebook = run_notebook(path, path.parent)
     for cell in notebook["cells"]:
         if cell["cell_type"] == "code":
             cell["outputs"] = outputs.clean(cell["outputs"])

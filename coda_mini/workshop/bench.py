@@ -1,10 +1,6 @@
 """`coda-mini bench`: run the benchmarks or print the recorded ones. Only running them imports torch."""
 
-import ctypes
 import json
-import os
-import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -19,7 +15,6 @@ from coda_mini.measure.records import FLOOR, LESSONS, BenchError, Record
 from coda_mini.paths import SOURCE
 
 SECONDS = 3.0  # of timing for each case
-_PR_SET_PDEATHSIG = 1
 
 
 def bench(
@@ -114,25 +109,21 @@ def _run(suites: Sequence[str], cases: Sequence[str], target: Path | None) -> It
 
 def _run_lessons(notebooks: Sequence[Path]) -> Iterator[Record]:
     """A lesson's races are recorded by running the lesson, so the record is of the very code that learners read."""
-    nbval = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--nbval-lax", "--nbval-current-env"]
+    from coda_mini.workshop.run_notebook import FAILURES, run_notebook
+
     failed = []
     for notebook in notebooks:  # one at a time, so that an interrupt loses one lesson at most
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "races.json"
-            environment = os.environ | {records.RECORD_VARIABLE: str(path)}
-            # The report goes to standard error, which keeps --json's output clean.
-            if subprocess.run([*nbval, notebook], env=environment, stdout=2, preexec_fn=_die_with_parent).returncode:
+            try:
+                run_notebook(notebook, notebook.parent, **{records.RECORD_VARIABLE: str(path)})
+            except FAILURES as error:
+                print(f"{notebook.name}: {error}", file=sys.stderr)  # standard output is kept for --json
                 failed.append(notebook.stem)
             found = records.load(path)
         yield from found
     if failed:
         raise BenchError(f"Some races may be missing, because {', '.join(failed)} failed. The report is above.")
-
-
-def _die_with_parent() -> None:
-    """Or a lesson would outlive a killed benchmark, and disturb the timings of the next."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
 
 def _require(cases: Sequence[str], known: Sequence[str]) -> None:

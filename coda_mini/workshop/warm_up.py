@@ -1,39 +1,37 @@
 """Run a workshop's notebooks beforehand, so that its kernels are compiled and its models downloaded."""
 
-import os
+import re
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import nbformat
-from jupyter_client.kernelspec import KernelSpecManager
-from jupyter_client.manager import AsyncKernelManager
-from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 
-from coda_mini.workshop import course_copy, notebook_io
+from coda_mini.workshop import course_copy
 from coda_mini.workshop.doctor import Finding
+from coda_mini.workshop.run_notebook import FAILURES, run_notebook
 
-# How the names of each plan's notebooks start. docs/instructor/workshops.md has the timetables.
+# The lessons of each plan. docs/instructor/workshops.md has the timetables.
 PLANS = {
     "90-minute": ("talk", "00", "02", "06"),
     "half-day": ("talk", "00", "02", "04", "05", "06", "07"),
     "one-day": ("talk", "00", "02", "03", "04", "05", "06", "07", "08", "09", "11"),
-    "all": ("",),
+    "all": (),
 }
-CELL_SECONDS = 900
 
 
 def notebooks_of(plan: str) -> list[Path]:
     """Its lessons, and their solutions, which launch the library kernels that the exercises will."""
     if plan not in PLANS:
         raise course_copy.WorkspaceError(f"There is no plan {plan!r}. The plans are {', '.join(PLANS)}.")
-    return [
-        path
-        for name, path in course_copy.originals().items()
-        if name.startswith(("lessons/", "solutions/")) and name.endswith(".ipynb") and path.name.startswith(PLANS[plan])
-    ]
+    files = course_copy.originals().items()
+    paths = [path for name, path in files if re.fullmatch(r"(lessons|solutions)/.*\.ipynb", name)]
+    return [path for path in paths if plan == "all" or _number(path) in PLANS[plan]]
+
+
+def _number(notebook: Path) -> str:
+    return notebook.stem.partition("_")[0]
 
 
 def warm(paths: list[Path]) -> Iterator[Finding]:
@@ -43,29 +41,16 @@ def warm(paths: list[Path]) -> Iterator[Finding]:
             yield _run(path, scratch)
 
 
-def execute(path: Path, folder: Path) -> notebook_io.Notebook:
-    """Run a notebook from `folder` in a new kernel of this Python, as a learner with no progress yet."""
-    notebook = nbformat.from_dict(notebook_io.read(path))
-    # With no folders to search, "python3" is this Python, whatever kernels the user has installed.
-    manager = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
-    client = NotebookClient(
-        notebook, manager, timeout=CELL_SECONDS, record_timing=False, extra_arguments=["--log-level=ERROR"]
-    )
-    with tempfile.TemporaryDirectory() as empty:
-        environment = os.environ | {"CODA_MINI_PROGRESS": f"{empty}/progress.json"}
-        return client.execute(cwd=str(folder), env=environment, cleanup_kc=True)
-
-
 def _run(path: Path, scratch: str) -> Finding:
-    subject, start = f"{path.parent.name.removesuffix('s')} {path.stem.partition('_')[0]}", time.monotonic()
+    subject, start = f"{path.parent.name.removesuffix('s')} {_number(path)}", time.monotonic()
     try:
-        notebook = execute(path, Path(scratch))
+        notebook = run_notebook(path, Path(scratch))
     except CellExecutionError as error:
         if error.ename == "TritonMissing":
             return Finding("limited", subject, "needs Triton, so it cannot run here.")
         text = f"{path.name} stopped with {error.ename}: {error.evalue:.300}"
         return Finding("broken", subject, text, "run it in `coda-mini lab` to see the cell")
-    except (notebook_io.NotebookError, RuntimeError, TimeoutError) as error:  # a dead kernel is a RuntimeError
+    except FAILURES as error:
         return Finding("broken", subject, f"{path.name} did not finish: {error!s:.300}")
     if any("could not be downloaded" in str(cell.get("outputs")) for cell in notebook["cells"]):
         text = "ran on a small random model, because the real one could not be downloaded."

@@ -125,7 +125,7 @@ def test_a_signal_keeps_the_lessons_done_and_ends_the_one_under_way(tmp_path, nu
         tmp_path / "lessons" / "02_toy.ipynb", notebook(cell("open('here', 'w')\nimport time; time.sleep(200)"))
     )
     script = (
-        "import pathlib, torch; from coda_mini import cli; from coda_mini.course import bench\n"
+        "import pathlib, torch; from coda_mini import cli; from coda_mini.workshop import bench\n"
         "torch.cuda.is_available, bench.SOURCE = lambda: True, pathlib.Path.cwd()\n"
         "cli.app(['bench', '--suite', 'lessons', '--record-to', 'timings.json'])"
     )
@@ -137,7 +137,7 @@ def test_a_signal_keeps_the_lessons_done_and_ends_the_one_under_way(tmp_path, nu
     process.send_signal(number)
     process.wait(60)
     _, left = psutil.wait_procs(family, timeout=15)
-    assert len(family) >= 2 and all(one.status() == psutil.STATUS_ZOMBIE for one in left)
+    assert family and all(one.status() == psutil.STATUS_ZOMBIE for one in left)
     assert [record.case for record in records.load(tmp_path / "timings.json")] == ["from-a-lesson"]
 
 

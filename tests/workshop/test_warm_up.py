@@ -16,6 +16,14 @@ def test_a_plan_warms_exactly_the_lessons_in_its_timetable(plan):
     assert {path.name for path in warm_up.notebooks_of(plan)} == listed
 
 
+def test_a_plan_names_a_lesson_by_its_whole_number(monkeypatch):
+    names = ["lessons/05_gemm.ipynb", "lessons/05b_fast.ipynb", "solutions/05_gemm.ipynb", "exercises/05_gemm.ipynb"]
+    monkeypatch.setattr(course_copy, "originals", lambda: {name: Path(name) for name in names})
+    monkeypatch.setitem(warm_up.PLANS, "short", ("05",))
+    assert warm_up.notebooks_of("short") == [Path(names[0]), Path(names[2])]
+    assert warm_up.notebooks_of("all") == list(map(Path, names[:3]))
+
+
 def test_an_unknown_plan_lists_the_real_ones():
     with pytest.raises(course_copy.WorkspaceError, match="90-minute, half-day, one-day"):
         warm_up.notebooks_of("week")
