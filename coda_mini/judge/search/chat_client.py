@@ -1,17 +1,13 @@
-"""The OpenAI-compatible chat protocol: one question, one reply, and patience with a busy server."""
+"""A client for the OpenAI-compatible chat protocol: one question, one reply, and retries if the server is busy."""
 
 import email.utils
-import http.client
 import json
 import logging
 import re
-import ssl
 import time
-import urllib.error
-import urllib.parse
-import urllib.request
-from email.message import Message
 from typing import Any, NamedTuple
+
+import httpx2
 
 from coda_mini.judge.search.proposals import ProposerError
 
@@ -21,6 +17,7 @@ LONGEST_WAIT = 120
 MAX_BYTES = 20_000_000  # a stream spends some 200 bytes on each token
 _PATH = "/chat/completions"
 _EXAMPLE = "such as http://127.0.0.1:8000/v1"
+_HOST = re.compile(rb"[\w:-]{1,63}(\.[\w-]{1,63})*\.?")
 _THIS_MACHINE = re.compile(r"localhost|127[\d.]+|0\.0\.0\.0|::1")  # to a proxy, these mean its own machine
 _PIECE = 8  # this many characters of a key give some of it away
 
@@ -49,18 +46,19 @@ class Endpoint:
             raise ProposerError(f"{KEY_VARIABLE} holds a space or a character that no key has. Set it again.")
         if not model.strip():
             raise ProposerError("The model has no name. Give the one that the server knows it by, with --model.")
-        self._shown = self._url._replace(query="").geturl()  # some services take a key in the query
+        # Some services take a key in the query, so that stays out of our messages and of httpx2's log of requests.
+        self._shown = self._url.copy_with(query=None)
+        logging.getLogger("httpx2").addFilter(lambda record: self._url not in (record.args or ()))
         self._settings: dict[str, Any] = {"model": model, "stream": False}
-        if max_tokens is not None:
-            self._settings["max_tokens"] = max_tokens
+        self._settings |= {} if max_tokens is None else {"max_tokens": max_tokens}
         self._timeout, self._reached = timeout, False
-
-        # The usual opener follows redirects, and would take the key along to whichever host they name.
-        self._opener = urllib.request.OpenerDirector()
-        for handler in (urllib.request.HTTPHandler, urllib.request.HTTPSHandler, urllib.request.UnknownHandler):
-            self._opener.add_handler(handler())
-        if not _THIS_MACHINE.fullmatch(self._url.hostname or ""):
-            self._opener.add_handler(urllib.request.ProxyHandler())
+        direct = httpx2.HTTPTransport() if _THIS_MACHINE.fullmatch(self._url.host) else None  # None allows a proxy
+        headers = {"Content-Type": "application/json", "Connection": "close"}
+        headers |= {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        try:
+            self._client = httpx2.Client(transport=direct, headers=headers, timeout=timeout, follow_redirects=False)
+        except (ImportError, ValueError, httpx2.InvalidURL) as error:
+            raise ProposerError(f"The variables that set a proxy cannot be used: {error}") from None
 
     def ask(self, question: str) -> Reply:
         """Tries again after a failure that may pass, and raises `ProposerError` for any other."""
@@ -73,8 +71,7 @@ class Endpoint:
             except _TryAgain as failure:
                 why, asked = self._printable(f"{self._shown} {failure}"), failure.wait
             except ProposerError as error:
-                why, asked = self._printable(f"{self._shown} {error}"), None
-                raise type(error)(why) from None
+                raise type(error)(self._printable(f"{self._shown} {error}")) from None
             if (usual := next(waits, None)) is None:
                 raise ProposerError(f"{why} That was the last of {len(WAITS) + 1} tries.")
             wait = usual if asked is None else asked
@@ -87,6 +84,7 @@ class Endpoint:
         # One user message and no temperature: some models refuse a system message, and some any temperature.
         status, headers, body = self._post({**self._settings, "messages": [{"role": "user", "content": question}]})
         if status == 200:
+            _refuse_truncation(question, body)
             return _read_reply(body)
         if status == 400 and "max_tokens" in self._settings and "max_completion_tokens" in body:
             # OpenAI's newer models take only the new name, and many other servers only the old.
@@ -107,36 +105,30 @@ class Endpoint:
             raise PromptTooLong(f"{said} Use a model with a longer context, or a lower --max-tokens.")
         raise ProposerError(said if status in (402, 429) else f"{said} Check --model, and --endpoint, {_EXAMPLE}.")
 
-    def _post(self, content: dict[str, Any]) -> tuple[int, Message, str]:
-        headers = {"Content-Type": "application/json", "Accept": "application/json", "User-Agent": "coda-mini"}
-        if self._key:
-            headers["Authorization"] = f"Bearer {self._key}"
-        request = urllib.request.Request(self._url.geturl(), json.dumps(content).encode(), headers)
+    def _post(self, content: dict[str, Any]) -> tuple[int, httpx2.Headers, str]:
         deadline, body = time.monotonic() + self._timeout, bytearray()
         try:
-            with self._opener.open(request, timeout=self._timeout) as response:
+            with self._client.stream("POST", self._url, content=json.dumps(content)) as response:
                 self._reached = True
-                while piece := response.read1(65536):
+                for piece in response.iter_bytes():
                     body += piece
                     if len(body) > MAX_BYTES:
                         raise ProposerError(f"sent over {MAX_BYTES // 10**6} MB. Set --max-tokens.")
-                    if time.monotonic() > deadline:  # the socket's own timeout starts again with every byte
+                    if time.monotonic() > deadline:  # the client's own timeout starts again with every byte
                         raise TimeoutError
-                return response.status, response.headers, body.decode("utf-8-sig", errors="replace")
-        except (OSError, http.client.HTTPException) as error:
-            cause = error.reason if isinstance(error, urllib.error.URLError) else error
-            if isinstance(cause, TimeoutError):
-                raise _TryAgain(f"gave no whole reply in {self._timeout:g} s.") from None
-            # A server that was there may be restarting. One that never was has been named wrongly.
-            if isinstance(error, urllib.error.URLError) and not self._reached:
-                advice = "http or https, and its certificate" if isinstance(cause, ssl.SSLError) else "that it is up"
-                raise ProposerError(f"cannot be reached ({cause}). Check --endpoint, and {advice}.") from None
-            raise _TryAgain(f"broke off ({cause}).") from None
+                return response.status_code, response.headers, body.decode("utf-8-sig", errors="replace")
+        except (TimeoutError, httpx2.TimeoutException):
+            raise _TryAgain(f"gave no whole reply in {self._timeout:g} s.") from None
+        except httpx2.RequestError as error:
+            # A server that has answered before may be restarting. One that never has was probably named wrongly.
+            if isinstance(error, httpx2.ConnectError | httpx2.ProxyError) and not self._reached:
+                raise ProposerError(f"cannot be reached ({error}). Is --endpoint right, and is it up?") from None
+            raise _TryAgain(f"broke off ({error}).") from None
 
     def _printable(self, message: str) -> str:
         """One line with no control characters, and no piece of the key: a server may echo it cut short or escaped."""
         letters = [letter if letter.isprintable() else " " for letter in message]
-        for secret in (self._key, *(value for _, value in urllib.parse.parse_qsl(self._url.query))):
+        for secret in (self._key, *(value for _, value in self._url.params.multi_items() if value)):
             pieces = [re.escape(secret[i : i + _PIECE]) for i in range(len(secret) - _PIECE + 1)]
             pattern = "|".join(pieces) or rf"(?<![\w.]){re.escape(secret)}(?!\w)"
             for match in re.finditer(f"(?=({pattern}))", message):
@@ -144,21 +136,22 @@ class Endpoint:
         return re.sub(r"\*{3,}", "***", " ".join("".join(letters).split()))
 
 
-def _chat_url(address: str) -> urllib.parse.SplitResult:
+def _chat_url(address: str) -> httpx2.URL:
     """No error quotes the address, which may hold a password, or be a key pasted in the wrong place."""
     try:
-        url = urllib.parse.urlsplit(address.strip())
-        if "@" in url.netloc:
-            raise ProposerError(f"The endpoint holds a user name or password. Put the key in {KEY_VARIABLE} instead.")
-        named = url.hostname and url.hostname.encode("idna") and url.port != 0
-    except ValueError:
-        named = False
-    if not named or url.scheme not in ("http", "https") or not re.fullmatch(r"[!-~]+", address.strip()):
+        url = httpx2.URL(address.strip())
+    except (httpx2.InvalidURL, ValueError):
+        url = httpx2.URL()
+    if url.userinfo:
+        raise ProposerError(f"The endpoint holds a user name or password. Put the key in {KEY_VARIABLE} instead.")
+    names_a_server = _HOST.fullmatch(url.raw_host) and 0 <= (url.port or 0) < 2**16
+    if not names_a_server or url.scheme not in ("http", "https") or not re.fullmatch(r"[!-~]+", address.strip()):
         raise ProposerError(f"The endpoint must be an http or https address, {_EXAMPLE}.")
-    return url._replace(path=url.path.rstrip("/").removesuffix(_PATH) + _PATH, fragment="")
+    path = url.raw_path.decode().partition("?")[0]
+    return url.copy_with(path=path.rstrip("/").removesuffix(_PATH) + _PATH, fragment=None)
 
 
-def _retry_after(headers: Message) -> float | None:
+def _retry_after(headers: httpx2.Headers) -> float | None:
     """The header holds seconds, or a date."""
     value = headers.get("Retry-After", "").strip()
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):
@@ -182,6 +175,16 @@ def _complaint(body: str) -> str:
         case {"error": {"message": str(text)}} | {"error": str(text)} | {"detail": str(text)} | {"message": str(text)}:
             return f'"{text[:400]}"'
     return "a web page." if body.lstrip().startswith("<") else f'"{body[:400]}"'
+
+
+def _refuse_truncation(question: str, body: str) -> None:
+    """Ollama drops the part of a prompt that does not fit, and answers 200. Only its count of tokens shows that."""
+    # Tokenizers make about one token of each word or run of punctuation, or more: 1.2 to 1.6 with GPT-2 and SmolLM2.
+    fewest_tokens = 0.75 * len(re.findall(r"\w+|[^\w\s]+", question))
+    read = max(map(int, re.findall(r'"prompt_tokens":\s*([0-9]{1,9})', body)), default=0)
+    if 0 < read < fewest_tokens:
+        advice = "Give the model a longer context: in Ollama, set OLLAMA_CONTEXT_LENGTH on the server."
+        raise PromptTooLong(f"cut the prompt short: it read {read:,} tokens of {len(question):,} characters. {advice}")
 
 
 def _read_reply(body: str) -> Reply:

@@ -62,8 +62,8 @@ def test_any_other_server_is(monkeypatch):
     with serving(reply("proxy")) as proxy, serving(reply("server")) as server:
         monkeypatch.setenv("http_proxy", proxy.url)
         assert endpoint(server.url).ask("?").text == "proxy"
-        monkeypatch.setenv("http_proxy", proxy.url.replace("http", "socks5"))
-        assert "socks5" in refusal(server.url)
+        monkeypatch.setenv("http_proxy", proxy.url.replace("http", "gopher"))
+        assert "set a proxy" in refusal(server.url)
 
 
 def test_the_limit_on_tokens_takes_the_name_that_the_server_wants():
@@ -156,6 +156,28 @@ def test_a_prompt_that_does_not_fit():
         endpoint(server.url).ask("?")
 
 
+QUESTION = "Fuse `y = relu(a @ w.T)` into one kernel, please.\n" * 200  # SmolLM2's tokenizer makes 4200 tokens of it
+
+
+def counted(tokens, streamed=False):
+    usage = {"usage": {"prompt_tokens": tokens}}
+    if streamed:
+        return answer(events(["yes"]).replace('"usage": {}', json.dumps(usage)[1:-1]))
+    return answer({"choices": [{"message": {"content": "yes"}}], **usage})
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_prompt_that_the_server_cut_short_is_noticed_from_its_usage(streamed):
+    with serving(counted(2050, streamed)) as server, pytest.raises(PromptTooLong, match="read 2,050 tokens"):
+        endpoint(server.url).ask(QUESTION)
+
+
+@pytest.mark.parametrize("tokens", [4200, 3000, 0, None, "many"])
+def test_a_plausible_or_missing_count_of_tokens_is_no_fault(tokens):
+    with serving(counted(tokens)) as server:
+        assert endpoint(server.url).ask(QUESTION + " " * 20_000 + "-" * 20_000).text == "yes"
+
+
 def test_a_server_that_never_was_there_is_not_waited_for(waits):
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))  # held, but not listening
@@ -230,11 +252,13 @@ def test_a_short_key_is_hidden_in_errors_but_leaves_code_alone():
         assert "Bearer * expired" in refusal(server.url, key="x")
 
 
-def test_a_query_is_sent_but_never_shown():
+def test_a_query_is_sent_but_never_shown(caplog):
+    caplog.set_level("DEBUG")
     query = "key=" + urllib.parse.quote(KEY, safe="")
     with serving(lambda handler: failure(404, handler.path)(handler)) as server:
         assert "/v1/chat/completions" in refusal(f"{server.url}?{query}", key=None)
     assert server.requests[0].path == f"/v1/chat/completions?{query}"
+    assert not holds_key(caplog.text)
 
 
 @pytest.mark.parametrize("status", [301, 302, 307, 308])
@@ -248,7 +272,8 @@ def test_a_bad_address_or_key_is_refused_unseen_and_unsent():
     with serving(reply("yes")) as server:
         host = server.url.removeprefix("http://")
         assert "Put the key in CODA_MINI_API_KEY" in refusal(f"http://me:{KEY[:12]}@{host}")
-        for address in ["", KEY, host, f"ftp://{host}", f"http://me:{KEY}@{host}", f"{server.url}/a b", "http://["]:
+        malformed = [f"{server.url}/a b", "http://[", "http://127..1/v1", "http://127.0.0.1:99999/v1"]
+        for address in ["", KEY, host, f"ftp://{host}", f"http://me:{KEY}@{host}", *malformed]:
             with pytest.raises(ProposerError) as caught:
                 endpoint(address)
             assert not holds_key(str(caught.value))
