@@ -95,6 +95,7 @@ def present(
             print(present.speaker_notes((folder if (folder / page).exists() else course_copy.SOURCE) / page))
             return
         course_copy.update(folder)
+        print(f"Presenting {folder.resolve() / page}. Edits are saved there as you type.")
         print("Space turns the page, N opens the speaker notes, R runs every cell. Stop with Ctrl-C.", flush=True)
         lab.launch(folder, page, port=port, browser=browser, view=present.view(run), extra=present.prepare_jupyter())
 

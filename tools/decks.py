@@ -14,7 +14,7 @@ from playwright.sync_api import Page, sync_playwright
 from coda_mini.workshop import course_copy, present
 from tools import browser
 
-FOOTER = ".coda-footer"
+FOOTER, FAULT, NOTICE = ".coda-footer", ".coda-fault", ".coda-notice"
 # At 1280 x 720, code is then 15 pixels high, prose 22, and the text in a figure 14.
 SMALLEST_FIT = 0.9
 
@@ -51,17 +51,22 @@ class Projector:
 
     page: Page
     url: str
+    course: Path
     faults: list[str] = field(default_factory=list)
 
     def open(self, name: str, *, run: bool) -> None:
+        self.open_file(present.find(name), run=run)
+
+    def open_file(self, path: str, *, run: bool) -> None:
+        """Present the notebook at `path` within the course, and wait until it has run, if it is to."""
         self.page.goto("about:blank")
         self.faults.clear()
-        self.page.goto(f"{self.url}{present.view(run)}/tree/{present.find(name)}")
-        state = "/^(live|stopped)/" if run else "/^stored/"
+        self.page.goto(f"{self.url}{present.view(run)}/tree/{path}")
+        state = "/^(live|stopped|kernel)/" if run else "/^stored/"
         self.page.wait_for_function(f"{state}.test(document.querySelector('{FOOTER}')?.dataset.state)")
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")
-        if self.page.locator(f"{FOOTER}[data-state^=stopped]").count():
-            self.faults.append(self.page.inner_text(FOOTER))
+        if fault := self.page.text_content(FAULT):
+            self.faults.append(fault)
 
     def slides(self) -> Iterator[int]:
         """Turn the pages to the end, checking every step. Yields each slide's number once all of it is on show."""
@@ -90,7 +95,7 @@ def projector() -> Iterator[Projector]:
         with browser.serve(command, root, home) as server, sync_playwright() as playwright:
             page = browser.launch_chromium(playwright).new_page(viewport={"width": 1280, "height": 720})
             page.set_default_timeout(browser.START_SECONDS * 1000)
-            shown = Projector(page, server["url"])
+            shown = Projector(page, server["url"], root)
             page.on("pageerror", lambda error: shown.faults.append(f"exception: {error}"))
             page.on("console", lambda said: shown.faults.extend([f"console: {said.text}"] * (said.type == "error")))
             page.on(

@@ -14,7 +14,7 @@ from pygments.lexers import get_lexer_by_name
 from pygments.util import ClassNotFound
 
 from coda_mini.workshop.notebook_io import Cell, Notebook
-from coda_mini.workshop.present import NOTE_LABELS
+from coda_mini.workshop.present import Notes, slideshow_of
 
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
@@ -66,19 +66,17 @@ def notebook(book: Notebook, notes: bool) -> str:
 
 
 def _cell(cell: Cell, notes: bool) -> Iterator[str]:
-    slideshow = cell["metadata"].get("slideshow", {})
-    if slideshow.get("slide_type") == "notes" and not notes:
+    if slideshow_of(cell).get("slide_type") == "notes" and not notes:
         return
     if cell["cell_type"] == "markdown":
         yield markdown(cell["source"])
     elif cell["cell_type"] == "code":
         yield code(cell["source"])
         yield from (f'<div class="output">{_output(output)}</div>' for output in cell.get("outputs", []))
-    if notes and (note := slideshow.get("notes")):
-        said = "".join(
-            f"<p><b>{label}:</b> {escape(note[key])}</p>" for key, label in NOTE_LABELS.items() if key in note
-        )
-        yield f"<aside><p><b>Speaker notes</b>, {note['minutes']} min</p>{said}</aside>"
+    if notes and (note := Notes.of(cell)):
+        said = "".join(f"<p><b>{escape(label)}:</b> {escape(text)}</p>" for label, text in note.parts.items())
+        length = f", {note.minutes:g} min" if note.minutes else ""
+        yield f"<aside><p><b>Speaker notes</b>{length}</p>{said}</aside>"
 
 
 def _output(output: dict[str, Any]) -> str:

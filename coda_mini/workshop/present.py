@@ -1,8 +1,11 @@
 """A lesson as slides: finding it, setting JupyterLab up to show it, and its speaker notes."""
 
 import json
+import re
 import textwrap
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self
 
 import platformdirs
 
@@ -17,18 +20,19 @@ NOTE_LABELS = {"ask": "Ask", "answer": "Answer", "misconception": "Usual misconc
 
 _SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
-    "@jupyterlab/docmanager-extension/plugin": {"autosave": False},  # what is typed on stage stays out of the lesson
+    "@jupyterlab/docmanager-extension/plugin": {"autosave": False},  # autosave.js saves edits, and only edits
     "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none", "scrollPastEnd": False},
     "@deathbeds/jupyterlab-deck/plugin": {"active": False},
 }
 
 
 def find(name: str) -> str:
-    """The path within the course of the deck that `name` means: 7, 07, a lesson's file name, or "talk"."""
+    """The path within the course of the deck that `name` means: 7, 07, 4b, a lesson's file name, or "talk"."""
     wanted = Path(name.strip()).name.removesuffix(".ipynb").lower()
-    stems = {TALK: TALK} | {key: lesson.stem for lesson in LESSONS for key in (lesson.number, lesson.stem)}
-    if wanted and wanted.zfill(2) in stems:
-        return f"lessons/{stems[wanted.zfill(2)]}.ipynb"
+    wanted = re.sub(r"^(\d[a-z]?)$", r"0\1", wanted)
+    for stem in (TALK, *(lesson.stem for lesson in LESSONS)):
+        if wanted in (stem, stem.partition("_")[0]):
+            return f"lessons/{stem}.ipynb"
     raise WorkspaceError(f"There is no lesson {name!r}. Give a number from 00 to {LESSONS[-1].number}, or {TALK}.")
 
 
@@ -50,19 +54,54 @@ def prepare_jupyter() -> list[str]:
         f"--LabApp.workspaces_dir={home / 'workspaces'}",
         f"--LabApp.extra_labextensions_path={EXTENSIONS}",
         "--LabApp.extension_manager=readonly",  # the usual one asks PyPI for its list
+        "--LabApp.cache_files=False",  # or after an upgrade the browser would mix our old scripts with the new
     ]
+
+
+@dataclass(frozen=True)
+class Notes:
+    """A section's speaker notes."""
+
+    minutes: float  # 0 if none are given
+    parts: dict[str, str]  # each text, by its label
+
+    @classmethod
+    def of(cls, cell: notebook_io.Cell) -> Self | None:
+        """Notes are typed by hand, so any part may be missing, and the whole may be plain text."""
+        written = slideshow_of(cell).get("notes")
+        if not written:
+            return None
+        given = dict(written) if isinstance(written, dict) else {"note": written}
+        try:
+            minutes = float(given.pop("minutes", 0))
+        except (TypeError, ValueError):
+            minutes = 0
+        parts = {}
+        for key in {**NOTE_LABELS, **given}:
+            if text := given.get(key):
+                lines = text if isinstance(text, list) else [text]
+                parts[NOTE_LABELS.get(key, key.capitalize())] = " ".join(map(str, lines))
+        return cls(minutes, parts)
+
+
+def slideshow_of(cell: notebook_io.Cell) -> dict[str, Any]:
+    found = cell["metadata"].get("slideshow")
+    return found if isinstance(found, dict) else {}
 
 
 def speaker_notes(path: Path) -> str:
     """A deck's notes as text to print: each section's slide, its minutes from the start, and what to ask."""
-    lines, slide, minute = [], 0, 0
+    lines, slide, minute, title = [], 0, 0.0, ""
     for cell in notebook_io.read(path)["cells"]:
-        slideshow = cell["metadata"].get("slideshow", {})
-        slide += slideshow.get("slide_type") in ("slide", "subslide")
-        if notes := slideshow.get("notes"):
-            title = cell["source"].partition("\n")[0].lstrip("# ")
-            lines.append(f"\nSlide {slide}, minutes {minute} to {minute + notes['minutes']}: {title}")
-            said = (f"{label}: {notes[key]}" for key, label in NOTE_LABELS.items() if key in notes)
+        slide_type = slideshow_of(cell).get("slide_type")
+        is_first_shown = slide == 0 and slide_type not in ("skip", "notes")
+        slide += is_first_shown or slide_type in ("slide", "subslide")
+        if cell["cell_type"] == "markdown" and (heading := re.match("#+ (.*)", cell["source"])):
+            title = heading[1]
+        if notes := Notes.of(cell):
+            span = f", minutes {minute:g} to {minute + notes.minutes:g}" if notes.minutes else ""
+            lines.append(f"\nSlide {slide}{span}: {title}")
+            said = (f"{label}: {text}" for label, text in notes.parts.items())
             lines += (textwrap.fill(text, 100, initial_indent="  ", subsequent_indent="    ") for text in said)
-            minute += notes["minutes"]
+            minute += notes.minutes
     return "\n".join(lines).lstrip() or f"{path} has no speaker notes."
