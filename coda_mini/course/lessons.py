@@ -17,7 +17,8 @@ class Lesson:
 
     @property
     def number(self) -> str:
-        return self.stem[:2]
+        """Two digits, and a letter for a lesson that was put between two others: "04", "04b". They sort as text."""
+        return self.stem.partition("_")[0]
 
 
 LESSONS = (
@@ -62,12 +63,12 @@ class Contents:
 
     def __repr__(self) -> str:
         return "\n".join(
-            f"{lesson.number} {lesson.title:26} {lesson.minutes:2} min  {self._score(lesson)}".rstrip()
+            f"{lesson.number:3} {lesson.title:26} {lesson.minutes:2} min  {self._score(lesson)}".rstrip()
             for lesson in self.lessons
         )
 
     def _repr_markdown_(self) -> str:
-        lines = ["| | Lesson | You will | Minutes | After | Exercises passed |", "|--:|:--|:--|--:|:--|:--|"]
+        lines = ["| | Lesson | You will | Minutes | After | Exercises passed |", "|:--|:--|:--|--:|:--|:--|"]
         for lesson in self.lessons:
             title = f"[{lesson.title}](../lessons/{lesson.stem}.ipynb)"
             score = self._score(lesson) and f"[{self._score(lesson)}](../exercises/{lesson.stem}.ipynb)"

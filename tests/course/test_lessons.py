@@ -7,14 +7,33 @@ import torch.nn.functional as F
 import coda_mini as coda
 from coda_mini.course.checks import catalog
 from coda_mini.course.figures import start
-from coda_mini.course.lessons import LESSONS, contents
-from coda_mini.workshop import course_copy
+from coda_mini.course.lessons import LESSONS, Contents, Lesson, contents
+from coda_mini.workshop import course_copy, notebook_io
 
 
 def test_every_notebook_is_listed_and_builds_on_earlier_ones():
     assert {path.stem for path in course_copy.SOURCE.glob("lessons/[0-9]*.ipynb")} <= {one.stem for one in LESSONS}
-    assert [int(lesson.number) for lesson in LESSONS] == list(range(len(LESSONS)))
-    assert all(number < lesson.number for lesson in LESSONS for number in lesson.needs.split())
+    numbers = [lesson.number for lesson in LESSONS]
+    assert numbers == sorted(set(numbers))
+    assert {int(number[:2]) for number in numbers} == set(range(int(numbers[-1][:2]) + 1))
+    assert all(need in numbers and need < lesson.number for lesson in LESSONS for need in lesson.needs.split())
+
+
+def test_a_number_may_end_in_a_letter():
+    listed = (Lesson("04_a", "A", 5, "", "a"), Lesson("04b_b", "B", 5, "04", "b"), Lesson("05_c", "C", 5, "04b", "c"))
+    table = Contents(listed, {})
+    assert "| 04b | [B](../lessons/04b_b.ipynb) | b | 5 | 04 |" in table._repr_markdown_()
+    assert "| 05 | [C](../lessons/05_c.ipynb) | c | 5 | 04b |" in table._repr_markdown_()
+    assert [line[:5] for line in repr(table).splitlines()[:3]] == ["04  A", "04b B", "05  C"]
+
+
+def test_the_start_pages_progress_cell_runs_alone():
+    cells = notebook_io.read(course_copy.SOURCE / course_copy.FIRST_LESSON)["cells"]
+    (source,) = [cell["source"] for cell in cells if cell["cell_type"] == "code" and "contents()" in cell["source"]]
+    setup, _, last_line = source.rpartition("\n")
+    namespace = {}
+    exec(setup, namespace)
+    assert "Start here" in repr(eval(last_line, namespace))
 
 
 def test_the_table_links_what_exists_and_shows_progress(tmp_path, monkeypatch):
