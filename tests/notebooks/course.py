@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent.parent
-LESSONS = sorted(ROOT.glob("lessons/[0-9][0-9]_*.ipynb"))
+LESSONS = sorted(ROOT.glob("lessons/[0-9]*.ipynb"))
 TALK = ROOT / "lessons/talk.ipynb"
-SOLUTIONS = sorted(ROOT.glob("solutions/[0-9][0-9]_*.ipynb"))
+SOLUTIONS = sorted(ROOT.glob("solutions/[0-9]*.ipynb"))
 
 
 def name(path):
