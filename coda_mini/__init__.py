@@ -17,7 +17,7 @@ sys.meta_path.append(moved_modules.Finder())
 
 _EXPORTS = {
     "compiler.kinds": "Tile Row Col Scalar ColIndex Pair Table RowSum ColSum RowLogSumExp",
-    "compiler.tracer": "EpilogueError",
+    "compiler.errors": "EpilogueError",
     "compiler.ops": "abs cos erf exp gelu log maximum minimum relu rsqrt sigmoid silu sin sqrt tanh where",
     "runtime.config": "Config plan",
     "runtime.api": "epilogue gemm",

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
@@ -23,23 +24,23 @@ CARDS = {
     "sm_120": Card(120, 170, 101_376),  # RTX 5090
 }
 
-stand_in: Card | None = None
+# Set by `compile_only`, for its own thread.
+compile_target: ContextVar[Card | None] = ContextVar("compile_target", default=None)
 
 
 @contextlib.contextmanager
 def compile_only(card: Card) -> Iterator[None]:
-    """Compile every launch on CPU tensors for `card`, and run nothing. `launches.watch` collects the results."""
-    global stand_in
-    before, stand_in = stand_in, card
+    """Compile every launch on CPU tensors for `card`, and run nothing. `launch_trace.watch` collects the results."""
+    token = compile_target.set(card)
     try:
         yield
     finally:
-        stand_in = before
+        compile_target.reset(token)
 
 
 def card_of(device: "torch.device") -> Card | None:
     """The card that a launch on `device` is compiled for, or None for the interpreter."""
-    return _read_card(device.index) if device.type == "cuda" else stand_in
+    return _read_card(device.index) if device.type == "cuda" else compile_target.get()
 
 
 @functools.cache

@@ -128,6 +128,9 @@ CASES = {
 }
 
 
+NOT_UNARY = {"where", "maximum", "minimum", "as_stored", "clamp", "clip", "clamp_min", "clamp_max", "pow"}
+
+
 def make_case(name, M, N, K, device="cpu", dtype=torch.bfloat16):
     """The epilogue, `a`, `w` and its inputs. A backward step multiplies by a transposed view, as in training."""
     epilogue, names, _ = CASES[name]

@@ -1,100 +1,144 @@
-"""Write an epilogue out as a `@triton.jit` function: read the inputs, do the maths, write the outputs."""
+"""Write an epilogue out as a `@triton.jit` function: read the inputs, do the arithmetic, write the outputs.
 
-import enum
+    def add_bias(acc, bias: Col) -> Tile:
+        return acc + bias
+
+becomes
+
+    @triton.jit
+    def add_bias(tile, inputs, outputs, SLICES: tl.constexpr):
+        for i in tl.static_range(SLICES):
+            at = tile_io.slice_of(tile, i, SLICES)
+            acc = at.acc
+            bias = tile_io.read_col(inputs[0], at)
+            t0 = acc + bias
+            tile_io.make_room(outputs)
+            tile_io.write_tile(outputs[0], t0, at)
+"""
+
+import math
 import re
-from collections.abc import Callable
-from typing import Any
 
-from coda_mini.compiler.kinds import ColIndex, Kind, Scalar
+import torch
+
+from coda_mini.compiler.dtypes import FLOAT
+from coda_mini.compiler.graph import Form, Graph
+from coda_mini.compiler.kinds import ColIndex, Scalar
 from coda_mini.compiler.signature import Signature
-from coda_mini.compiler.tracer import EpilogueError, Symbol, literal
+from coda_mini.compiler.tracer import Symbol, in_order
 
 _RESERVED = re.compile(r"tile|at|i|inputs|outputs|SLICES|tl|triton|tile_io|device_math|float|t\d+|state\d+|\w+_[01]")
+_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
+_OPERATORS |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
+# Any other operation is a call to its namesake in `device_math`.
+_SPELLINGS = {op: f"{{}} {sign} {{}}" for op, sign in _OPERATORS.items()} | {
+    "invert": "~{}",
+    "relu": "device_math.maximum({}, {zero})",
+    "clamp_min": "device_math.maximum({}, {})",
+    "clamp_max": "device_math.minimum({}, {})",
+    "cast": "{}.to({dtype})",
+    "as_stored": "tile_io.as_stored({}, outputs[0])",
+}
 
 
-class Form(enum.IntEnum):
-    """How a call supplies an input. Each mix of forms gets its own code."""
-
-    TENSOR = 0
-    NUMBER = 1
-    ZERO_D = 2  # a 0-d tensor, read on the device
-    DEFAULT = 3  # known while tracing, so that `x + 0.0` and `x * 1.0` vanish
-
-
-def safe_name(name: str) -> str:
-    """A learner's name for something, kept clear of the generated code's own."""
-    name = re.sub(r"\W", "_", name.encode("ascii", "backslashreplace").decode())
-    return f"{name}_" if _RESERVED.fullmatch(name.rstrip("_")) else name
-
-
-def write_source(name: str, fn: Callable[..., Any], signature: Signature, forms: tuple[Form, ...]) -> str:
-    maths: list[str] = []
+def write_source(name: str, signature: Signature, graph: Graph) -> str:
     place = "tile_io.slice_of(tile, {}, SLICES)"
     if signature.paired:
         place = f"tile_io.in_pairs({place})"
-    before, reads = [f"at = {place.format(0)}"], [f"at = {place.format('i')}"]
-    tile_reads: list[str] = []  # these come last: they may wait, and the small loads should be under way by then
+    spelled: dict[int, str] = {}  # each symbol's name in the source, by its `order`
+    before, reads = _read_inputs(signature, graph, spelled)
+    arithmetic = _compute([x for values in graph.outputs for x in values], spelled)
+
     writes, after = ["tile_io.make_room(outputs)"], []
-
-    def bind(lines: list[str], name: str, count: int, expression: str) -> Any:
-        names = [safe_name(name)] if count == 1 else [f"{safe_name(name)}_{half}" for half in (0, 1)]
-        lines.append(f"{', '.join(names)} = {expression}")
-        return Symbol(names[0], maths) if count == 1 else tuple(Symbol(half, maths) for half in names)
-
-    if signature.paired:
-        acc = bind(reads, signature.acc, 2, "tile_io.split_pairs(tile_io.slice_of(tile, i, SLICES).acc)")
-    else:
-        acc = bind(reads, signature.acc, 1, "at.acc")
-    values, slot = {}, 0
-    for (input_name, kind), form in zip(signature.inputs.items(), forms, strict=True):
-        if kind is ColIndex:
-            values[input_name] = bind(reads, input_name, 1, f"tile_io.{kind.read}(at)")
-            continue
-        if form is Form.TENSOR:
-            lines = tile_reads if kind.axes == "MN" else reads
-            if kind.axes == "M" or kind is Scalar:  # the same for every slice, so read it once
-                lines = before
-            values[input_name] = bind(lines, input_name, kind.values, f"tile_io.{kind.read}(inputs[{slot}], at)")
-        else:
-            number = f"inputs[{slot}][0]" if form is Form.NUMBER else f"tile_io.{Scalar.read}(inputs[{slot}], at)"
-            value = signature.defaults[input_name] if form is Form.DEFAULT else bind(before, input_name, 1, number)
-            values[input_name] = value if kind.values == 1 else (value, value)
-        slot += form is not Form.DEFAULT
-
-    for slot, (kind, result) in enumerate(pair_with_kinds(signature, fn(acc, **values))):
-        value = ", ".join(map(literal, result))
-        if kind.running:
-            before.append(f"state{slot} = {kind.running[0]}")
-            writes.append(f"state{slot} = tile_io.{kind.running[1]}(state{slot}, {value}, at)")
+    for slot, (kind, values) in enumerate(zip(signature.outputs, graph.outputs, strict=True)):
+        value = ", ".join(spelled[x.order] for x in values)
+        if kind.running:  # a row reduction carries a state from slice to slice
+            initial_state, add_slice = kind.running
+            before.append(f"state{slot} = {initial_state}")
+            writes.append(f"state{slot} = tile_io.{add_slice}(state{slot}, {value}, at)")
             after.append(f"tile_io.{kind.write}(outputs[{slot}], state{slot}, at, tile)")
         else:
             writes.append(f"tile_io.{kind.write}(outputs[{slot}], {value}, at)")
 
-    loop = ["for i in tl.static_range(SLICES):", *(f"    {line}" for line in reads + tile_reads + maths + writes)]
-    body = (before if len(before) > 1 else []) + loop + after
-    header = f"@triton.jit\ndef {safe_name(name)}(tile, inputs, outputs, SLICES: tl.constexpr):\n"
+    if before:
+        before.insert(0, f"at = {place.format(0)}")
+    each_slice = [f"at = {place.format('i')}", *reads, *arithmetic, *writes]
+    body = [*before, "for i in tl.static_range(SLICES):", *(f"    {line}" for line in each_slice), *after]
+    header = f"@triton.jit\ndef {_safe_name(name)}(tile, inputs, outputs, SLICES: tl.constexpr):\n"
     return header + "".join(f"    {line}\n" for line in body)
 
 
-def pair_with_kinds(signature: Signature, returned: Any) -> list[tuple[type[Kind], tuple[Any, ...]]]:
-    """Match what the function returned to its annotation: for each output, its kind and its one or two values."""
-    kinds = signature.outputs
-    if returned is None:
-        raise EpilogueError("It returns nothing. End it with `return`.")
-    results = returned if signature.returns_tuple and isinstance(returned, tuple | list) else (returned,)
-    if len(results) != len(kinds):
-        promised = ", ".join(kind.__name__ for kind in kinds)
-        raise EpilogueError(
-            f"Its annotation promises {len(kinds)} outputs ({promised}), but it returns {len(results)}."
-        )
-    paired = []
-    for number, (kind, result) in enumerate(zip(kinds, results, strict=True), start=1):
-        values = tuple(result) if isinstance(result, tuple | list) else (result,)
-        if len(values) != kind.values:
-            need = "two values, as in `(first, second)`" if kind.values == 2 else "one value"
-            raise EpilogueError(
-                f"Output {number} is a {kind.__name__}, which is {need}, but it returns {len(values)}. "
-                "Several outputs are annotated as in `-> tuple[Tile, RowSum]`."
-            )
-        paired.append((kind, values))
-    return paired
+def _read_inputs(signature: Signature, graph: Graph, spelled: dict[int, str]) -> tuple[list[str], list[str]]:
+    """The lines that run once for the tile, and those that run for each slice of it."""
+
+    def assign(name: str, symbols: tuple[Symbol, ...], expression: str) -> str:
+        is_pair = len({x.order for x in symbols}) == 2  # a number for a Pair is one symbol, twice
+        names = [f"{_safe_name(name)}_{half}" for half in (0, 1)] if is_pair else [_safe_name(name)]
+        spelled.update(zip((x.order for x in symbols), names, strict=False))
+        return f"{', '.join(names)} = {expression}"
+
+    acc = "tile_io.split_pairs(tile_io.slice_of(tile, i, SLICES).acc)" if signature.paired else "at.acc"
+    once: list[str] = []
+    each_slice = [assign(signature.acc, graph.acc, acc)]
+    whole_tiles: list[str] = []  # these come last: they may wait, and the small loads should be under way by then
+    slot = 0
+    for (name, kind), form in zip(signature.inputs.items(), graph.forms, strict=True):
+        symbols = graph.inputs[name]
+        if kind is ColIndex:
+            each_slice.append(assign(name, symbols, f"tile_io.{kind.read}(at)"))
+        elif form is not Form.DEFAULT:
+            if form is Form.NUMBER:
+                once.append(assign(name, symbols, f"inputs[{slot}][0]"))
+            elif form is Form.ZERO_D or kind is Scalar:
+                once.append(assign(name, symbols, f"tile_io.{Scalar.read}(inputs[{slot}], at)"))
+            else:
+                lines = {"M": once, "MN": whole_tiles}.get(kind.axes, each_slice)
+                lines.append(assign(name, symbols, f"tile_io.{kind.read}(inputs[{slot}], at)"))
+            slot += 1
+    return once, each_slice + whole_tiles
+
+
+def _compute(results: list[Symbol], spelled: dict[int, str]) -> list[str]:
+    """A line for each operation that a result needs. One that repeats an earlier line reuses its name."""
+    names: dict[str, str] = {}  # by expression
+    for symbol in in_order(results):
+        if symbol.op == "constant":
+            spelled[symbol.order] = _literal(symbol)
+        elif symbol.op != "input":
+            operands = [_operand(symbol, x, spelled) for x in symbol.operands]
+            spelling = _SPELLINGS.get(symbol.op) or f"device_math.{symbol.op}({', '.join(['{}'] * len(operands))})"
+            zero = "0.0" if symbol.value_type in (FLOAT, None) else f"tl.cast(0, {_dtype(symbol)})"
+            expression = spelling.format(*operands, dtype=_dtype(symbol), zero=zero)
+            spelled[symbol.order] = names.setdefault(expression, f"t{len(names)}")
+    return [f"{name} = {expression}" for expression, name in names.items()]
+
+
+def _operand(user: Symbol, x: Symbol, spelled: dict[int, str]) -> str:
+    """A constant is written bare wherever Triton would give it the right dtype by itself."""
+    if x.op != "constant" or x.value_type is None:
+        return spelled[x.order]
+    meets_a_tile = any(other.op != "constant" for other in user.operands)
+    if x.value_type is FLOAT:
+        is_bare = meets_a_tile and _is_normal_in_fp32(x.value)
+    else:
+        is_bare = meets_a_tile and user.op in _OPERATORS and x.value_type.is_signed
+    return spelled[x.order] if is_bare else f"tl.cast({spelled[x.order]}, {_dtype(x)})"
+
+
+def _is_normal_in_fp32(x: float) -> bool:
+    """Triton would take any other finite number for fp64."""
+    return x == 0 or not math.isfinite(x) or torch.finfo(FLOAT).tiny <= abs(x) <= torch.finfo(FLOAT).max
+
+
+def _literal(x: Symbol) -> str:
+    return repr(x.value) if math.isfinite(x.value) else f'float("{x.value}")'
+
+
+def _dtype(x: Symbol) -> str:
+    return "tl.int1" if x.value_type is torch.bool else str(x.value_type).replace("torch.", "tl.")
+
+
+def _safe_name(name: str) -> str:
+    """A learner's name for something, kept clear of the generated code's own."""
+    name = re.sub(r"\W", "_", name.encode("ascii", "backslashreplace").decode())
+    return f"{name}_" if _RESERVED.fullmatch(name.rstrip("_")) else name

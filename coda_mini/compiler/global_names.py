@@ -9,26 +9,34 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from coda_mini.compiler import ops
-from coda_mini.compiler.tracer import ELEMENTWISE, EpilogueError
+from coda_mini.compiler.errors import ELEMENTWISE, EpilogueError
 
 
 class Scope:
     def __init__(self) -> None:
-        self.seen: dict[tuple[int, str], tuple[Mapping[str, Any], Any]] = {}
+        # What each name meant when it was first looked up. A later look-up must not hide that it has changed since.
+        self.globals: dict[tuple[int, str], tuple[Mapping[str, Any], Any]] = {}
+        self.closures: dict[int, tuple[types.CellType, Any]] = {}
 
     def is_current(self) -> bool:
-        return all(namespace.get(name) is value for (_, name), (namespace, value) in self.seen.items())
+        for (_, name), (namespace, value) in self.globals.items():
+            if namespace.get(name) is not value:
+                return False
+        return not self.closures or all(cell.cell_contents is value for cell, value in self.closures.values())
 
     def enclose(self, fn: Any) -> Callable[..., Any]:
         """The same function, with everything that it looks up passing through `vet`."""
-        cells = zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True)
-        closure = tuple(types.CellType(self.vet(name, cell.cell_contents)) for name, cell in cells)
-        enclosed = types.FunctionType(fn.__code__, _Globals(self, fn.__globals__), None, fn.__defaults__, closure)
+        closure = []
+        for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
+            self.closures.setdefault(id(cell), (cell, cell.cell_contents))
+            closure.append(types.CellType(self.vet(name, cell.cell_contents)))
+        namespace = _Globals(self, fn.__globals__)
+        enclosed = types.FunctionType(fn.__code__, namespace, None, fn.__defaults__, tuple(closure))
         enclosed.__kwdefaults__ = fn.__kwdefaults__
         return enclosed
 
     def look_up(self, namespace: Mapping[str, Any], name: str, spelled: str) -> Any:
-        self.seen[id(namespace), name] = namespace, namespace[name]
+        self.globals.setdefault((id(namespace), name), (namespace, namespace[name]))
         return self.vet(spelled, namespace[name])
 
     def vet(self, name: str, value: Any) -> Any:
@@ -42,7 +50,7 @@ class Scope:
         if callable(value) and home.split(".")[0] in ("torch", "triton", "numpy"):
             if twin := ops.BY_NAME.get(getattr(value, "__name__", "")):
                 return twin
-            raise EpilogueError(f"`{name}` is not a tile function. {ELEMENTWISE}")
+            raise EpilogueError(f"`{name}` is not a tile function: docs/epilogues.md lists those. {ELEMENTWISE}")
         if isinstance(fn := getattr(value, "fn", value), types.FunctionType):  # an epilogue, a jit function or a helper
             return self.enclose(fn)
         raise EpilogueError(f"`{name}` is a {type(value).__name__} from outside the function. Pass it as an input.")
@@ -60,6 +68,9 @@ class _Globals(dict[str, Any]):
 
     def __missing__(self, name: str) -> Any:
         # A stray `eps` or `d` from another cell is far more often a forgotten input than a constant.
+        if name not in self.namespace:  # a builtin such as `abs`, until a later cell defines its own
+            self.scope.globals.setdefault((id(self.namespace), name), (self.namespace, None))
+            raise KeyError(name)
         if _is_plain_data(self.namespace[name]) and not name.isupper():
             raise EpilogueError(
                 f"`{name}` is a global variable. Make it an input, as in `{name}: Scalar`, "

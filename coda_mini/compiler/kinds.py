@@ -8,12 +8,13 @@ from typing import Any, ClassVar
 
 import torch
 
-from coda_mini.compiler.tracer import EpilogueError
+from coda_mini.compiler.errors import EpilogueError
 
 
 class Kind:
     axes: ClassVar[str] = ""  # of the tensor: "MN", "M", "N", or "" for a single number
     values: ClassVar[int] = 1  # 2 for a pair, whose last axis is twice as long
+    keeps_integers: ClassVar[bool] = False  # any other input is converted to fp32
     read: ClassVar[str | None] = None  # None: it cannot be an input
     write: ClassVar[str | None] = None  # None: it cannot be an output
     running: ClassVar[tuple[str, str] | None] = None  # a row reduction's first state, and the function that adds to it
@@ -38,13 +39,13 @@ class Tile(Kind):
 class Row(Kind):
     """[M], in: one value for each row, seen as [rows, 1]. Integers stay integers."""
 
-    axes, read = "M", "read_row"
+    axes, read, keeps_integers = "M", "read_row", True
 
 
 class Col(Kind):
     """[N], in: one value for each column, seen as [1, cols]. Integers stay integers."""
 
-    axes, read = "N", "read_col"
+    axes, read, keeps_integers = "N", "read_col", True
 
 
 class Scalar(Kind):
@@ -54,7 +55,7 @@ class Scalar(Kind):
 
 
 class ColIndex(Kind):
-    """Each column's index, seen as [1, cols]. The caller passes nothing."""
+    """Each column's index, seen as [1, cols] in int64. The caller passes nothing."""
 
     read = "read_col_index"
 

@@ -6,8 +6,8 @@ import typing
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from coda_mini.compiler.errors import EpilogueError
 from coda_mini.compiler.kinds import KINDS, ColIndex, Kind, Pair, Table, Tile, name_of
-from coda_mini.compiler.tracer import EpilogueError
 
 INPUT_KINDS = [kind for kind in KINDS if kind.read]
 OUTPUT_KINDS = [kind for kind in KINDS if kind.write]

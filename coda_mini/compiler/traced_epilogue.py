@@ -8,10 +8,11 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from coda_mini.compiler.codegen import Form, write_source
+from coda_mini.compiler.codegen import write_source
+from coda_mini.compiler.errors import EpilogueError
 from coda_mini.compiler.global_names import Scope
+from coda_mini.compiler.graph import Graph, Supplied, any_tensors, trace
 from coda_mini.compiler.signature import read_signature, with_paired_defaults
-from coda_mini.compiler.tracer import EpilogueError
 
 _serial = itertools.count()
 
@@ -35,17 +36,18 @@ class TracedEpilogue:
     @property
     def source(self) -> str:
         """The Triton function that the mainloop calls on each tile, when every input is a tensor."""
-        return self.source_for((Form.TENSOR,) * len(self.signature.inputs))
+        return write_source(self.name, self.signature, self.graph(any_tensors(self.signature)))
 
-    def source_for(self, forms: tuple[Form, ...]) -> str:
+    def graph(self, supplied: tuple[Supplied, ...]) -> Graph:
         with self._named_errors():
-            return write_source(self.name, self, self.signature, forms)
+            return trace(self, self.signature, supplied)
 
-    def jit_function(self, forms: tuple[Form, ...]) -> Any:
-        if forms not in self._jit_functions:
-            self._jit_functions[forms] = _jit(self.source_for(forms))
-            self._jit_functions[forms].definition = self  # so that a trace of launches can name the epilogue
-        return self._jit_functions[forms]
+    def jit_function(self, supplied: tuple[Supplied, ...]) -> Any:
+        if supplied not in self._jit_functions:
+            function = _jit(write_source(self.name, self.signature, self.graph(supplied)))
+            function.definition = self  # so that a trace of launches can name the epilogue
+            self._jit_functions[supplied] = function
+        return self._jit_functions[supplied]
 
     def launch_cache(self) -> dict[Any, Any]:
         """Its earlier launches. Every call asks for them first, so this is where an edited cell is noticed."""
@@ -55,7 +57,7 @@ class TracedEpilogue:
 
     def _forget(self) -> None:
         self._scope = Scope()
-        self._jit_functions: dict[tuple[Form, ...], Any] = {}
+        self._jit_functions: dict[tuple[Supplied, ...], Any] = {}
         self._launch_cache: dict[Any, Any] = {}
 
     @contextlib.contextmanager
@@ -65,6 +67,10 @@ class TracedEpilogue:
         except EpilogueError as error:
             error.args = (f"In epilogue `{self.name}`: {error}",)
             raise
+
+    def __reduce__(self) -> str:
+        """Like a function, it is pickled by its name, and a copy of it is itself."""
+        return self.__qualname__  # type: ignore[attr-defined]
 
     def __repr__(self) -> str:
         return f"<epilogue {self.name}>"

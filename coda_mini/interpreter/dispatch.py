@@ -30,7 +30,7 @@ def _run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any
     elif on_gpu:
         raise RuntimeError("TRITON_INTERPRET is set, so GPU tensors cannot run. Unset it: CPU tensors do not need it.")
     else:
-        compiled = compile_for(kernel, gpus.stand_in, args, kwargs) if gpus.stand_in else None
+        compiled = compile_for(kernel, gpus.compile_target.get(), args, kwargs) if gpus.compile_target.get() else None
 
     signature = inspect.signature(kernel.fn)
     named = {name: value for name, value in kwargs.items() if name in signature.parameters}  # not num_warps
@@ -40,7 +40,7 @@ def _run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any
         raise TypeError(f"{kernel.fn.__name__}: {error}") from None
     bound.apply_defaults()
     launch = Launch(kernel, tuple(grid(bound.arguments) if callable(grid) else grid), bound.arguments, compiled)
-    if not on_gpu and not gpus.stand_in:
+    if not on_gpu and not gpus.compile_target.get():
         interpret(launch)
     for watcher in launch_trace.watchers:
         watcher(launch)
@@ -53,7 +53,7 @@ def _needs_gpu(values: tuple[Any, ...]) -> bool:
         if not getattr(tensor, "is_cpu", False):
             return True
         found = True
-    return not found and not gpus.stand_in and triton.backends.backends["nvidia"].driver.is_active()
+    return not found and not gpus.compile_target.get() and triton.backends.backends["nvidia"].driver.is_active()
 
 
 def _run_autotuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:

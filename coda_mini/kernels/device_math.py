@@ -1,4 +1,7 @@
-"""The tile functions in Triton. An epilogue is unrolled over 128 values a thread, so each instruction counts."""
+"""The tile functions in Triton. An epilogue is unrolled over 128 values a thread, so each instruction counts.
+
+The compiler has already converted each function's operands to one dtype.
+"""
 
 import triton
 import triton.language as tl
@@ -20,39 +23,46 @@ def sigmoid(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def tanh(x: tl.tensor) -> tl.tensor:
-    square = x.to(tl.float32) * x
+    square = x * x
     series = x * (1.0 + square * (-1 / 3 + square * (2 / 15 - square * (17 / 315))))
     return tl.where(square < 0.04, series, 2.0 * sigmoid(2.0 * x) - 1.0)  # the second form cancels near 0
 
 
 @triton.jit
 def log(x: tl.tensor) -> tl.tensor:
-    return tl.log(x.to(tl.float32))
+    return tl.log(x)
+
+
+@triton.jit
+def log1p(x: tl.tensor) -> tl.tensor:
+    """1 + x rounds away the low bits of a small x. The quotient corrects for just what was lost."""
+    rounded = 1.0 + x
+    return tl.where((rounded == 1.0) | (x == float("inf")), x, tl.log(rounded) * (x / (rounded - 1.0)))
 
 
 @triton.jit
 def sqrt(x: tl.tensor) -> tl.tensor:
-    return tl.sqrt(x.to(tl.float32))
+    return tl.sqrt(x)
 
 
 @triton.jit
 def rsqrt(x: tl.tensor) -> tl.tensor:
-    return tl.rsqrt(x.to(tl.float32))
+    return tl.rsqrt(x)
 
 
 @triton.jit
 def erf(x: tl.tensor) -> tl.tensor:
-    return tl.erf(x.to(tl.float32))
+    return tl.erf(x)
 
 
 @triton.jit
 def sin(x: tl.tensor) -> tl.tensor:
-    return tl.sin(x.to(tl.float32))
+    return tl.sin(x)
 
 
 @triton.jit
 def cos(x: tl.tensor) -> tl.tensor:
-    return tl.cos(x.to(tl.float32))
+    return tl.cos(x)
 
 
 @triton.jit
@@ -86,6 +96,17 @@ def remainder(x: tl.tensor, y: tl.tensor) -> tl.tensor:
 def floor_divide(x: tl.tensor, y: tl.tensor) -> tl.tensor:
     multiple = x - remainder(x, y)
     if multiple.dtype.is_floating():
-        return tl.floor(multiple / y + 0.5)  # the quotient is whole, up to the division's rounding
+        whole = tl.floor(multiple / y + 0.5)  # the quotient is whole, up to the division's rounding
+        return tl.where(y == 0, x / y, whole)
     else:
         return multiple // y
+
+
+@triton.jit
+def integer_power(base: tl.tensor, exponent: tl.tensor) -> tl.tensor:
+    """By repeated squaring. As in PyTorch, a fraction is rounded to 0."""
+    result = ((exponent >= 0) | (base == 1)).to(exponent.dtype)
+    for _ in tl.static_range(exponent.dtype.primitive_bitwidth):
+        result = tl.where((exponent & 1) == 1, result * base, result)
+        base, exponent = base * base, exponent >> 1
+    return result

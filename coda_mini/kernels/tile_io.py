@@ -169,7 +169,7 @@ def read_scalar(tensor: tl.tuple, at: At) -> tl.tensor:
 
 @triton.jit
 def read_col_index(at: At) -> tl.tensor:
-    return cols(at)[None, :]
+    return cols(at)[None, :].to(tl.int64)  # as `torch.arange`. The compiler narrows it again where it can
 
 
 @triton.jit

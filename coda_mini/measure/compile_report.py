@@ -46,7 +46,7 @@ def compile_reports(function: Callable[[], Any], card: str = "sm_90") -> list[Re
         raise ValueError(f"There is no card {card!r}. Choose one of {', '.join(CARDS)}.")
     with compile_only(CARDS[card]), watch() as launches:
         function()
-    return [report(launch.compiled) for launch in launches]
+    return [report(launch.compiled) for launch in launches if launch.compiled]  # not another thread's, interpreted
 
 
 def _cuobjdump(option: str, compiled: Any) -> str:

@@ -11,6 +11,7 @@ from coda_mini.compiler.traced_epilogue import TracedEpilogue
 from coda_mini.runtime import custom_op, reference
 from coda_mini.runtime import gemm as runtime
 from coda_mini.runtime.config import Config
+from coda_mini.runtime.transforms import needs_operator
 
 
 class Epilogue(TracedEpilogue):
@@ -22,11 +23,14 @@ class Epilogue(TracedEpilogue):
 
     def apply(self, x: Tensor, /, *, out: Any = None, **inputs: Any) -> Any:
         """Run as a kernel of its own, with the accumulator read from `x`."""
-        run = custom_op.record if torch.compiler.is_compiling() else runtime.run
+        run = custom_op.record if needs_operator(x, inputs) else runtime.run
         return run(self, x, None, inputs, out, None)
 
     def partials(self, a: Tensor, w: Tensor, /, *, config: Config | None = None, **inputs: Any) -> Any:
         """As `gemm`, but each reduction comes back unfinished, with one partial for each tile along its first axis."""
+        # torch.compile leaves this call out of its graph, which is safe.
+        if needs_operator(a, w, inputs) and not torch.compiler.is_dynamo_compiling():
+            raise NotImplementedError("`partials` cannot be traced, since their number depends on the configuration.")
         return runtime.run(self, a, w, inputs, None, config, finish=False)
 
     def reference(self, a: Tensor, w: Tensor, /, **inputs: Any) -> Any:
@@ -73,5 +77,5 @@ def gemm(
         raise TypeError(f"gemm takes a function decorated with @coda.epilogue, but it was given {epilogue!r}.")
     if w is None:
         raise TypeError("`w` must be a tensor, not None. To run an epilogue with no product, use its `.apply`.")
-    run = custom_op.record if torch.compiler.is_compiling() else runtime.run
+    run = custom_op.record if needs_operator(a, w, inputs) else runtime.run
     return run(identity if epilogue is None else epilogue, a, w, inputs, out, config)

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coda_mini.compiler.codegen import Form
+from coda_mini.compiler.dtypes import of_input
+from coda_mini.compiler.graph import Form, Supplied
 from coda_mini.compiler.kinds import ColIndex, Kind, Scalar, Table
 from coda_mini.compiler.signature import Signature
 
@@ -24,7 +25,7 @@ class Call:
     lead: tuple[int, ...]  # the axes that M stands for
     M: int
     N: int  # as the epilogue counts columns: in pairs, if its accumulator is a Pair
-    forms: tuple[Form, ...] = ()
+    supplied: tuple[Supplied, ...] = ()  # for each input of the signature
     inputs: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def shape_of(self, kind: type[Kind]) -> tuple[int, ...]:
@@ -76,6 +77,9 @@ def bind_for_launch(signature: Signature, a: Tensor, w: Tensor | None, given: di
 def check_launchable(name: str, x: Tensor) -> None:
     if not (x.is_cuda or x.is_cpu):
         raise ValueError(f"Kernels run on CUDA or CPU tensors, but these are on {x.device}.")
+    holds_no_plain_memory = x.layout is not torch.strided or x.is_nested or x.is_quantized or x.is_neg()
+    if holds_no_plain_memory or type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+        raise TypeError(f"A kernel reads a tensor's memory, so `{name}` must be a plain, dense tensor.")
     if x.requires_grad and torch.is_grad_enabled():
         raise RuntimeError(
             f"`{name}` requires grad, but gemm and apply are not differentiable. "
@@ -103,7 +107,8 @@ def bind(signature: Signature, a: Tensor, w: Tensor | None, given: dict[str, Any
             form = Form.DEFAULT
         else:
             raise TypeError(f"The epilogue needs `{name}`, a {kind.__name__}. Pass it as `{name}=...`.")
-        call.forms += (form,)
+        keeps_dtype = form is Form.TENSOR and kind.keeps_integers
+        call.supplied += (Supplied(form, of_input(given[name].dtype)) if keeps_dtype else Supplied(form),)
     return call
 
 

@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from coda_mini.compiler.codegen import Form
+from coda_mini.compiler.graph import Form
 from coda_mini.compiler.traced_epilogue import TracedEpilogue
 from coda_mini.gpus import card_of
 from coda_mini.interpreter.launch_trace import Launch
@@ -36,7 +36,7 @@ def launch(
     # A row reduction's partials have a stride of M. It is left out, as Triton would compile afresh for some values.
     kinds = call.signature.outputs
     written = tuple((x,) if kind.axes == "M" else _flat(x) for kind, x in zip(kinds, outputs, strict=True))
-    fused = EpilogueArguments(epilogue.jit_function(call.forms), tuple(map(_flat, call.inputs.values())), written)
+    fused = EpilogueArguments(epilogue.jit_function(call.supplied), tuple(map(_flat, call.inputs.values())), written)
     with torch.cuda.device_of(call.a):
         while True:
             try:
@@ -124,7 +124,8 @@ def _flat(x: Any) -> tuple[Any, ...]:
 
 def _tile_tensors(call: Call, outputs: list[Tensor]) -> list[Tensor | None]:
     """For each input and then each output: its matrix if that is as large as the result, or else None."""
-    kinds, forms = call.signature.inputs, dict(zip(call.signature.inputs, call.forms, strict=True))
+    kinds = call.signature.inputs
+    forms = {name: how.form for name, how in zip(kinds, call.supplied, strict=True)}
     read = [x if kinds[name].axes == "MN" and forms[name] is Form.TENSOR else None for name, x in call.inputs.items()]
     written = [x if kind.axes == "MN" else None for kind, x in zip(call.signature.outputs, outputs, strict=True)]
     return read + written

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coda_mini.compiler.codegen import pair_with_kinds
+from coda_mini.compiler.graph import split_outputs
 from coda_mini.compiler.kinds import ColIndex, Kind, Table
 from coda_mini.compiler.ops import stored_dtype
 from coda_mini.compiler.traced_epilogue import TracedEpilogue
@@ -20,13 +20,17 @@ class _Value(Tensor):
         return NotImplemented  # Python then falls back to `x = x + y`
 
     __iadd__ = __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = _not_in_place
-    __imod__ = __ipow__ = __iand__ = __ior__ = _not_in_place  # type: ignore[assignment]
+    __imod__ = __ipow__ = __iand__ = __ior__ = __ixor__ = _not_in_place  # type: ignore[assignment]
+
+    def __pow__(self, power: Any) -> Tensor:
+        return Tensor.__pow__(self, float(power) if power < 0 else power)  # PyTorch refuses that for integers
 
 
 def run(epilogue: TracedEpilogue, a: Tensor, w: Tensor, inputs: dict[str, Any]) -> Any:
     arguments.check_operands(a, w, (*arguments.DTYPES, torch.float64))
     signature = epilogue.signature
     call = arguments.bind(signature, a, w, inputs)
+    epilogue.graph(call.supplied)  # refuses what a kernel would refuse
     wide = torch.float32 if a.element_size() == 2 else torch.float64
 
     def read(name: str, kind: type[Kind]) -> Any:
@@ -38,7 +42,7 @@ def run(epilogue: TracedEpilogue, a: Tensor, w: Tensor, inputs: dict[str, Any]) 
             x = table.index_select(0, positions[:, 0]).repeat(1, 2 * call.N // table.shape[1])
         elif isinstance(x, float):
             x = torch.full((1, 1), x, dtype=wide, device=a.device)
-        elif not x.is_floating_point() and kind.axes in ("M", "N") and inputs[name].ndim:
+        elif not x.is_floating_point() and kind.keeps_integers and inputs[name].ndim:
             return _split(x) if kind.values == 2 else x
         return _split(x.to(wide).expand(-1, 2 * call.N)) if kind.values == 2 else x.to(wide)
 
@@ -57,7 +61,7 @@ def run(epilogue: TracedEpilogue, a: Tensor, w: Tensor, inputs: dict[str, Any]) 
         returned = epilogue(_as_value(_split(acc) if signature.paired else acc), **values)
     finally:
         stored_dtype.reset(token)
-    return pack([write(kind, result) for kind, result in pair_with_kinds(signature, returned)])
+    return pack(list(map(write, signature.outputs, split_outputs(signature, returned))))
 
 
 def _as_value(x: Any) -> Any:

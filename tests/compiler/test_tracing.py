@@ -11,6 +11,7 @@ import coda_mini as coda
 from coda_mini import Col, ColIndex, Pair, Row, RowSum, Scalar, Table, Tile, epilogues
 from coda_mini.compiler import ops
 from coda_mini.interpreter import launch_trace
+from tests.epilogue_cases import NOT_UNARY
 from tests.numerics import assert_close, randn
 
 NAMES = {"coda": coda, "torch": torch, "tl": tl, "math": math} | {
@@ -55,7 +56,11 @@ def run_cell(source, namespace):
         ("(acc) -> Tile: return acc if acc > 0 else 0", r"coda\.where"),
         ("(acc) -> Tile: return max(acc, 0)", r"coda\.maximum"),
         ("(acc) -> Tile: return math.exp(acc)", r"coda\.exp"),
-        ("(acc) -> Tile: return acc.sqrt()", r"Write coda\.sqrt"),
+        ("(acc) -> Tile: return acc > 0 & acc", "not floats"),
+        ("(acc) -> Tile: return (acc > 0) + (acc < 1)", "true or false"),
+        ("(acc) -> Tile: return acc ** acc", "a number on one side"),
+        ("(acc) -> Tile: return (-2) ** acc", "base is above 0"),
+        ("(acc, j: ColIndex) -> Tile: return j % 0", "by zero"),
         ("(acc, w: Tile) -> Tile: return acc @ w", "already done the matrix product"),
         ("(acc) -> Tile: return 1 - (acc > 0)", "true or false"),
         ("(acc) -> Tile: return acc * eps", "`eps` is a global variable.*Scalar"),
@@ -130,15 +135,53 @@ def test_a_default_of_zero_or_one_leaves_no_arithmetic():
     assert "t0 = acc * rstd" in source and "t1" not in source
 
 
-ONE_ARGUMENT = sorted(ops.BY_NAME.keys() - {"where", "maximum", "minimum", "as_stored"})
+def test_a_number_that_an_integer_input_cannot_hold_is_refused_by_the_reference_too():
+    f = run_cell("@coda.epilogue\ndef f(acc, label: Row) -> Tile: return label != -100", dict(NAMES))
+    a, label = torch.ones(2, 2), torch.tensor([156, 3], dtype=torch.uint8)
+    for run in (f.reference, lambda a, w, **inputs: coda.gemm(a, w, f, **inputs)):
+        with pytest.raises(coda.EpilogueError, match=r"-100 meets a value in torch\.uint8"):
+            run(a, a, label=label)
+        assert run(a, a, label=label.long()).eq(1).all()
+
+
+def test_a_default_means_what_the_same_number_would_if_passed(device):
+    @coda.epilogue
+    def f(acc, p: Row, cap: Scalar = 0.0, gain: Scalar = 1.0) -> tuple[Tile, Tile, Tile]:
+        capped = coda.where(cap > 0, cap * coda.tanh(acc * (1 / cap)), acc)
+        return capped, coda.where(~(gain > 0) | (acc < 0), 5.0, acc), (p * gain) ** 2
+
+    x, p = torch.full((1, 1), 3.0, device=device), torch.tensor([50_000], dtype=torch.int32, device=device)
+    for passed in ({}, {"cap": 0.0, "gain": 1.0}):
+        assert [y.item() for y in f.apply(x, p=p, **passed)] == [3.0, 3.0, 2.5e9]
+
+
+def test_an_edit_is_noticed_though_the_reference_ran_first_or_it_is_in_a_closure_or_hides_a_builtin():
+    x, notebook = -torch.ones(1, 1), dict(NAMES)
+    f = run_cell("GAIN = 1.0\n@coda.epilogue\ndef f(acc) -> Tile: return abs(acc) * GAIN", notebook)
+    for cell, want in [("", 1), ("GAIN = 2.0", 2), ("def abs(x): return x", -2)]:
+        run_cell(cell, notebook)
+        assert f.reference(x, -x).item() == f.apply(x).item() == want
+
+    shift = 1.0
+
+    @coda.epilogue
+    def shifted(acc) -> Tile:
+        return acc + shift
+
+    assert shifted.apply(x).item() == 0
+    shift = 2.0
+    assert shifted.apply(x).item() == 1
+
+
+ONE_ARGUMENT = sorted(ops.BY_NAME.keys() - NOT_UNARY)
 
 
 @pytest.mark.parametrize("name", ONE_ARGUMENT)
 def test_tile_functions_match_pytorch_out_to_the_extremes(name, device):
-    f = run_cell(f"@coda.epilogue\ndef f(acc) -> Tile: return coda.{name}(acc)", dict(NAMES))
+    f = run_cell(f"@coda.epilogue\ndef f(acc) -> Tile: return ops.{name}(acc)", NAMES | {"ops": ops})
     size = torch.logspace(-8, 1.9, 255, device=device)
     x = torch.cat([size, -size, torch.tensor([0.0, math.nan], device=device)])[None]
-    want = (getattr(torch.nn.functional, name) if name in ("gelu", "silu") else getattr(torch, name))(x.double())
+    want = getattr(torch if hasattr(torch, name) else torch.nn.functional, name)(x.double())
     slack = 1e-6 if name in ("gelu", "log", "sin", "cos") else 1e-30  # these cancel near a zero, as PyTorch's do
     torch.testing.assert_close(f.apply(x).double(), want, rtol=2e-5, atol=slack, equal_nan=True)
 

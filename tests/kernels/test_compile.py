@@ -13,10 +13,10 @@ from coda_mini.compiler import ops
 from coda_mini.gpus import CARDS, compile_only
 from coda_mini.interpreter import launch_trace
 from coda_mini.runtime import config
-from tests.epilogue_cases import CASES, make_case
+from tests.epilogue_cases import CASES, NOT_UNARY, make_case
 
 ONE_FOR_EACH_EPILOGUE = list({epilogue: name for name, (epilogue, _, _) in CASES.items()}.values())
-UNARY = tuple(sorted(ops.BY_NAME.keys() - {"where", "maximum", "minimum", "as_stored"}))
+UNARY = tuple(sorted(ops.BY_NAME.keys() - NOT_UNARY))
 
 
 def compile_case(name, card, asked=None, dtype=torch.bfloat16, M=256):
@@ -53,7 +53,7 @@ def test_every_tile_function_and_operator_compiles_on_every_shape_of_value(mainl
     @coda.epilogue
     def f(acc, j: coda.ColIndex, s: coda.Scalar, keep: coda.Row) -> tuple[coda.Tile, coda.RowSum, coda.ColSum]:
         total = (
-            sum(getattr(coda, name)(x) for name in UNARY for x in (acc, j, s))
+            sum(getattr(ops, name)(x) for name in UNARY for x in (acc, j, s))
             + coda.minimum(j, s)
             + coda.maximum(1, acc)
         )
