@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from coda_mini.measure.card import ceilings
-from coda_mini.measure.compare import Disagreement, relative_error, tensors_of, tolerance_for
+from coda_mini.measure.compare import WORST_ELEMENT, Comparison, Disagreement, race_tolerance, tensors_of
 from coda_mini.measure.gemm_baseline import floor_of
 from coda_mini.measure.records import FLOOR, Ceilings, Record
 from coda_mini.measure.timing import Progress, silent, time_all
@@ -181,21 +181,32 @@ def _call(name: str, function: Contestant, args: tuple[Any, ...]) -> list[Tensor
 
 
 def _agree(contest: Contest, name: str, got: list[Tensor], first: str, want: list[Tensor]) -> float:
-    allowed = tolerance_for([*got, *want, *contest.tensors]) if contest.tolerance is None else contest.tolerance
-    try:
-        error = relative_error(got, want)
-    except Disagreement as mismatch:
-        raise Disagreement(f"{name!r} does not agree with {first!r}. {mismatch}") from None
-    if error <= allowed:
-        return error
+    """The largest relative error among the outputs, if they all agree."""
+    refusal = f"{name!r} does not agree with {first!r}"
+    got_shapes, want_shapes = ([list(t.shape) for t in side] for side in (got, want))
+    if got_shapes != want_shapes:
+        raise Disagreement(f"{refusal}. The outputs have shapes {got_shapes}, where {want_shapes} are needed.")
     if any(t.isnan().any() for t in got):
         raise Disagreement(f"{name!r} returned NaN. Look for an overflow, or an output that was not all written.")
-    worst = max(range(len(got)), key=lambda i: relative_error(got[i], want[i]))
-    where = f" in output {worst}" if len(got) > 1 else ""
-    raise Disagreement(
-        f"{name!r} does not agree with {first!r}: the relative error{where} is {error:.2g}, and rounding explains "
-        f"{allowed:.2g} at most. Make it right before you time it, or pass tolerance= if the difference is meant."
-    )
+
+    allowed = race_tolerance([*got, *want, *contest.tensors]) if contest.tolerance is None else contest.tolerance
+    advice = "Make it right before you time it, or pass tolerance= if the difference is meant."
+    largest = 0.0
+    for i, outputs in enumerate(zip(got, want, strict=True)):
+        overall, worst = Comparison(*outputs).measured
+        where = f" in output {i}" if len(got) > 1 else ""
+        if overall > allowed:
+            raise Disagreement(
+                f"{refusal}: the relative error{where} is {overall:.2g}, and rounding explains {allowed:.2g} at most. "
+                f"{advice}"
+            )
+        if worst > WORST_ELEMENT * allowed:
+            raise Disagreement(
+                f"{refusal}: most elements are right, but the worst one{where} is out by {worst:.2g}, and rounding "
+                f"explains {WORST_ELEMENT * allowed:.2g} at most. Look at the masks and the last tiles. {advice}"
+            )
+        largest = max(largest, overall)
+    return largest
 
 
 def _same_bits(tensor: Tensor, original: Tensor) -> bool:

@@ -15,7 +15,7 @@ from torch import Tensor
 from coda_mini import __version__
 from coda_mini.compiler.traced_epilogue import digest
 from coda_mini.files import write_atomically
-from coda_mini.measure.compare import relative_error, tensors_of, tolerance_for
+from coda_mini.measure.compare import agree, race_tolerance, tensors_of
 from coda_mini.measure.timing import Progress, silent, time_all
 from coda_mini.runtime.api import Epilogue, gemm
 from coda_mini.runtime.config import Config, dot_precision, plan
@@ -61,6 +61,7 @@ def verified(
 ) -> list[Config]:
     """The candidates that run here and agree with the reference."""
     want, right = tensors_of(epilogue.reference(a, w, **inputs)), []
+    tolerance = race_tolerance([a, *want])
     for i, config in enumerate(CANDIDATES, start=1):
         progress(f"compiling and checking configuration {i} of {len(CANDIDATES)}", 0)
         try:
@@ -69,9 +70,8 @@ def verified(
             continue  # not for this card or these operands
         out = [torch.full_like(x, math.nan) for x in want]  # so that one which writes only a part cannot pass
         with contextlib.suppress(triton.OutOfResources):
-            if relative_error(gemm(a, w, epilogue, out=out, config=config, **inputs), want) <= tolerance_for(
-                [a, *want]
-            ):
+            got = tensors_of(gemm(a, w, epilogue, out=out, config=config, **inputs))
+            if all(agree(x, y, tolerance) and not x.isnan().any() for x, y in zip(got, want, strict=True)):
                 right.append(config)
     if not right:
         raise ValueError("No configuration agrees with the epilogue's reference. Do these inputs make a NaN?")

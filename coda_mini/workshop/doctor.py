@@ -126,14 +126,15 @@ def _compiler() -> Finding:
 
 
 def _kernel(here: "Machine") -> Finding:
-    from coda_mini.measure.compare import relative_error
+    from coda_mini.measure.compare import Comparison
 
     fix = "mend anything marked above; if nothing is, install into a new environment with `make lab`"
     try:
         from coda_mini.epilogues import scale_rows
 
         a, w, rstd = here.randn(256, 128), here.randn(256, 128), here.randn(256)
-        error = relative_error(coda.gemm(a, w, scale_rows, rstd=rstd), (a.double() @ w.double().T) * rstd[:, None])
+        want = (a.double() @ w.double().T) * rstd[:, None]
+        error = Comparison(coda.gemm(a, w, scale_rows, rstd=rstd), want).overall
     except Exception as failure:  # whatever went wrong is the finding
         return Finding("broken", "Kernels", f"a fused GEMM raised {type(failure).__name__}: {failure}", fix)
     if error > 0.01:  # rounding to bf16 leaves about 0.002

@@ -99,6 +99,16 @@ def test_a_wrong_contestant_is_named_and_the_arguments_survive(args, wrong, erro
     assert torch.equal(args[0], before)
 
 
+def test_a_few_unwritten_elements_are_not_hidden_by_many_right_ones():
+    def holed(x):
+        y = 2 * x
+        y[-1, -64:] = 0
+        return x, y
+
+    with pytest.raises(Disagreement, match=r"'holed' does not agree .* the worst one in output 1"):
+        coda.race({"right": lambda x: (x, 2 * x), "holed": holed}, torch.randn(600, 600).bfloat16())
+
+
 def test_a_shared_output_buffer_does_not_hide_a_wrong_answer(args):
     out = torch.empty(10, 8)
     with pytest.raises(Disagreement):

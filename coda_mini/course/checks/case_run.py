@@ -10,11 +10,11 @@ import torch
 
 from coda_mini.course.checks.answer_forms import Kernel
 from coda_mini.course.checks.answer_run import Run, observe, seeded
-from coda_mini.course.checks.compare import agree, rms, tolerance_for
 from coda_mini.course.checks.exception_messages import explain_error
 from coda_mini.course.checks.spec import Exercise, Mistake, run_in_fp64
 from coda_mini.course.checks.values import Named, flatten, is_ordinary, map_tensors, tensors_in
 from coda_mini.course.checks.verdict import Rejected
+from coda_mini.measure.compare import agree, rms, tolerance_for
 
 FEW = 8  # so few elements can all be near zero by chance
 EXACT = 1e-12

@@ -2,9 +2,9 @@
 
 import torch
 
-from coda_mini.course.checks.compare import Comparison, agree
 from coda_mini.course.checks.error_map import Tile, as_matrix
 from coda_mini.course.checks.unwritten_outputs import unwritten
+from coda_mini.measure.compare import Comparison, agree
 
 Diagnosis = tuple[str, str]  # cause, hint
 ENOUGH = 8  # fewer elements than this can fall into a pattern by chance

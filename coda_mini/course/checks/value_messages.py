@@ -7,12 +7,12 @@ from typing import Any
 import torch
 
 from coda_mini.course.checks.case_run import Trial
-from coda_mini.course.checks.compare import Comparison, agree
 from coda_mini.course.checks.error_map import Tile, as_matrix, draw_error_map
 from coda_mini.course.checks.error_patterns import TRANSPOSED, diagnose
 from coda_mini.course.checks.spec import Mistake
 from coda_mini.course.checks.unwritten_outputs import unwritten
 from coda_mini.course.checks.verdict import Rejected
+from coda_mini.measure.compare import Comparison, agree
 
 
 def explain_values(trials: Sequence[Trial], failed: Trial) -> Rejected:

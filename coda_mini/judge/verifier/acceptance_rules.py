@@ -11,7 +11,8 @@ from torch import Tensor
 from coda_mini.course.checks.unwritten_outputs import unwritten
 from coda_mini.course.checks.verdict import Rejected
 from coda_mini.judge.verifier.cases import ROWS
-from coda_mini.judge.verifier.fp64_reference import Errors, Truth, Work
+from coda_mini.judge.verifier.fp64_reference import Truth, Work
+from coda_mini.measure.compare import Comparison, Errors
 
 NEARLY_RIGHT = 0.1  # a smaller error looks like rounding, and a larger one like a mistake
 LARGE_SHARE = 1 / 8  # of the widest activation; a reduction's partials are at most 1/16 of it
@@ -45,7 +46,7 @@ def check_values(seen: dict[str, Any], truth: Truth) -> float:
     overall = []
     for label, want in truth.want.items():
         got = _decode(seen["values"][label], len(want))
-        errors = Errors.of(got, want)
+        errors = Comparison(got, want).measured
         if not errors.within(allowed := truth.allowed(label, errors)):
             reason, message = _diagnose(got, want, errors, allowed)
             reason, advice = _FAULTS.get(truth.case.kind, (reason, ""))

@@ -11,29 +11,16 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from coda_mini.course.checks.answer_run import seeded
-from coda_mini.course.checks.compare import TOLERANCES, WORST_ELEMENT, Comparison, tolerance_for
 from coda_mini.course.checks.values import tensors_in
 from coda_mini.judge.verifier.cases import EXTREME, Case, blaming_the_task, draw, is_float, outputs_of, samples
 from coda_mini.judge.verifier.task import TaskError
+from coda_mini.measure.compare import TOLERANCES, Comparison, Errors, tolerance_for
 from coda_mini.measure.eager_traffic import OperatorWatch
 from coda_mini.measure.gemm_baseline import PRODUCTS
 from coda_mini.measure.traffic import traffic
 
 FEW = 256  # the error of fewer elements than this varies much from draw to draw
 _one_at_a_time = threading.RLock()  # torch's generator and default dtype belong to the whole process
-
-
-class Errors(NamedTuple):
-    overall: float
-    worst: float  # of any one element
-
-    @classmethod
-    def of(cls, got: Tensor, want: Tensor) -> "Errors":
-        comparison = Comparison(got, want, 0.0)
-        return cls(comparison.overall, float(comparison.errors.max()) if want.numel() else 0.0)
-
-    def within(self, allowed: "Errors") -> bool:
-        return self.overall <= allowed.overall and self.worst <= allowed.worst
 
 
 class Work(NamedTuple):
@@ -50,7 +37,7 @@ class Truth:
         with _one_at_a_time:
             inputs = draw(task, case, device)
             outputs = self._reference(inputs, _InFp64())
-        self.rounding = tolerance_for({"inputs": inputs})
+        self.rounding = tolerance_for(inputs)
         self.input_sizes = [x.numel() if isinstance(x, Tensor) else 0 for x in inputs]
         self.shapes = {label: list(output.shape) for label, output in outputs.items()}
         self.want = samples(outputs, case)
@@ -74,10 +61,10 @@ class Truth:
         """The budget or, if `errors` is past that, what rounding explains on these very inputs."""
         stated, extreme = getattr(self.task, "BUDGET", None), self.case.kind in EXTREME
         budget = (stated or self.rounding) * (4 if extreme else 1) if self.want[label].is_floating_point() else 0.0
-        if errors.within(least := Errors(budget, WORST_ELEMENT * budget)):
+        if errors.within(least := Errors.allowed_by(budget)):
             return least
         with _one_at_a_time:
-            honest = [Errors.of(result[label], self.want[label]) for result in self._honest_results]
+            honest = [Comparison(result[label], self.want[label]).measured for result in self._honest_results]
         honest = [one for one in honest if extreme or math.isfinite(one.worst)] or [Errors(0.0, 0.0)]
         margin = 4 if extreme or len(self.want[label]) < FEW else 0 if stated else 2
         overall = max(least.overall, margin * max(one.overall for one in honest))

@@ -16,7 +16,6 @@ from triton.compiler.errors import CompilationError
 
 import coda_mini.runtime.api  # noqa: F401  (now, when the time is not the candidate's)
 from coda_mini.course.checks.answer_run import observe
-from coda_mini.course.checks.compare import narrowest
 from coda_mini.course.checks.exception_messages import explain_error
 from coda_mini.course.checks.gpu_compile import refusal
 from coda_mini.course.checks.learner_code import root_cause
@@ -28,6 +27,7 @@ from coda_mini.judge.sandbox.limits import Stopped
 from coda_mini.judge.verifier.anti_cheat import Conduct, Guard, unwatched
 from coda_mini.judge.verifier.cases import Case, draw, fingerprint, outputs_of, samples
 from coda_mini.judge.verifier.task import load
+from coda_mini.measure.compare import narrowest
 from coda_mini.measure.compile_report import usage
 from coda_mini.measure.gemm_baseline import floor_of
 from coda_mini.measure.timing import time_all
