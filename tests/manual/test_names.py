@@ -14,7 +14,7 @@ from coda_mini.cli import app
 from coda_mini.judge.verifier.task import shipped
 from coda_mini.measure import records
 from coda_mini.workshop import warm_up
-from tests.manual.pages import PAGES, ROOT, blocks, every_command, fenced_commands, inline_commands, spans
+from tests.manual.pages import PAGES, ROOT, block, blocks, every_command, fenced_commands, inline_commands, spans
 
 CLI = get_command(app)
 each_page = pytest.mark.parametrize("page", PAGES)
@@ -118,6 +118,15 @@ def test_each_path_in_the_project_exists(page):
     )
     paths = set(re.findall(rf"(?<![\w/.-])(?:{folders})/[\w./-]*|environment\.yml", code)) - MADE
     assert [path for path in paths if not (ROOT / path).exists() and not (ROOT / "coda_mini" / path).exists()] == []
+
+
+def test_each_path_in_the_readmes_tree_exists():
+    folders = [ROOT]
+    for line in block("README.md", "lessons/").splitlines():
+        branches, name = re.match(r"([│├└─ ]*)(\S+)", line).groups()
+        depth = len(branches) // 4
+        folders[depth + 1 :] = [folders[depth] / name]
+        assert folders[-1].exists()
 
 
 @each_page

@@ -33,8 +33,9 @@ def test_the_ratios_in_the_performance_page_are_the_recorded_ones():
     assert compared == {case for case, record in recorded.items() if record.suite in ("block", "kernel", "sweep")}
 
 
-def test_the_readmes_headline_is_the_recorded_one():
-    ms = [records.find("block", case).ms for case in ("d2048-fwd", "d2048-fwdbwd")]
-    headline = re.search(r"(?s)On an H100 at d 2048.*?\n\n", PAGES["README.md"].read_text(encoding="utf-8"))[0]
-    wanted = [f"{case[name] / case['floor']:.2f}" for name in ("coda", "compile") for case in ms]
-    assert re.findall(r"\d\.\d\d", headline) == wanted
+def test_the_readmes_headline_is_the_performance_pages():
+    def ratios(page, row):
+        return re.findall(rf"(?m)^\| {row} \| ([\d.]+) \| ([\d.]+) \| ([\d.]+) \|", PAGES[page].read_text("utf-8"))
+
+    for case in ("forward", "forward and backward"):
+        assert ratios("README.md", case) == ratios("performance.md", f"d 2048, {case}") != []
