@@ -43,9 +43,9 @@ def search(
     if proposer is not None and not callable(proposer):
         raise SearchError(f"A proposer is a function of (task, beam, last_round), not {proposer!r}.")
     found = find(task)
-    # Moves only rearrange the task's own code, which has run here already. Outside a sandbox, Triton's cache works.
-    foreign = proposer is not None
-    proposer, sandbox = proposer or _moves_on(found), sandbox and foreign
+    # Rules only rearrange the task's own, trusted code. They need no sandbox, and so can use Triton's cache.
+    untrusted = proposer is not None
+    proposer, sandbox = proposer or _moves_on(found), sandbox and untrusted
     setup = {"proposer": console.name_of(proposer), "budget": budget, "beam": BEAM, "versions": _versions()}
     result = Search(found.name, _new_folder(Path(out), found.name), setup)
     log.start(result)
@@ -56,10 +56,10 @@ def search(
     def verify(numbers: list[int], final: bool) -> Iterator[Report]:
         files = [log.candidate_file(result, number) for number in numbers]
         # Compiling with no GPU is slow. A proposer that writes its own code needs to hear what the compiler says.
-        return verify_many(found, files, peers=final, compiled=final or foreign, limits=limits, sandbox=sandbox)
+        return verify_many(found, files, peers=final, compiled=final or untrusted, limits=limits, sandbox=sandbox)
 
     say(f"Searching {found.name}, with a budget of {budget} proposals. The log is {result.folder / log.LOG}")
-    if foreign and (warning := sandbox_warning(sandbox)):
+    if untrusted and (warning := sandbox_warning(sandbox)):
         say(warning)
     try:
         _explore(result, found, proposer, budget, verify, say)

@@ -19,12 +19,12 @@ _PATH = "/chat/completions"
 _EXAMPLE = "such as http://127.0.0.1:8000/v1"
 _HOST = re.compile(rb"[\w:-]{1,63}(\.[\w-]{1,63})*\.?")
 _THIS_MACHINE = re.compile(r"localhost|127[\d.]+|0\.0\.0\.0|::1")  # to a proxy, these mean its own machine
-_PIECE = 8  # this many characters of a key give some of it away
+_KEY_FRAGMENT = 8  # the shortest piece of a key that is hidden wherever it appears
 
 
 class Reply(NamedTuple):
     text: str
-    cut: bool  # it reached the limit on tokens
+    truncated: bool  # it reached the limit on tokens
 
 
 class PromptTooLong(ProposerError):
@@ -65,9 +65,9 @@ class Endpoint:
         waits = iter(WAITS)
         while True:
             try:
-                text, cut = self._ask_once(question)
+                text, truncated = self._ask_once(question)
                 # A short key is a placeholder such as "x", and replacing that would break the code.
-                return Reply(text.replace(self._key, "***") if len(self._key) >= _PIECE else text, cut)
+                return Reply(text.replace(self._key, "***") if len(self._key) >= _KEY_FRAGMENT else text, truncated)
             except _TryAgain as failure:
                 why, asked = self._printable(f"{self._shown} {failure}"), failure.wait
             except ProposerError as error:
@@ -91,7 +91,7 @@ class Endpoint:
             self._settings["max_completion_tokens"] = self._settings.pop("max_tokens")
             return self._ask_once(question)
 
-        said = f"answered {status}: {_complaint(body)}"
+        said = f"answered {status}: {_error_text(body)}"
         if 300 <= status < 400:
             raise ProposerError("redirects to another address, which is not followed. Give that one as --endpoint.")
         if status == 401:  # its text often quotes both ends of the key
@@ -129,7 +129,7 @@ class Endpoint:
         """One line with no control characters, and no piece of the key: a server may echo it cut short or escaped."""
         letters = [letter if letter.isprintable() else " " for letter in message]
         for secret in (self._key, *(value for _, value in self._url.params.multi_items() if value)):
-            pieces = [re.escape(secret[i : i + _PIECE]) for i in range(len(secret) - _PIECE + 1)]
+            pieces = [re.escape(secret[i : i + _KEY_FRAGMENT]) for i in range(len(secret) - _KEY_FRAGMENT + 1)]
             pattern = "|".join(pieces) or rf"(?<![\w.]){re.escape(secret)}(?!\w)"
             for match in re.finditer(f"(?=({pattern}))", message):
                 letters[match.start(1) : match.end(1)] = "*" * len(match[1])
@@ -169,7 +169,7 @@ def _json(text: str) -> Any:
         return None
 
 
-def _complaint(body: str) -> str:
+def _error_text(body: str) -> str:
     """A server's own words for an error, in quotes."""
     match _json(body):
         case {"error": {"message": str(text)}} | {"error": str(text)} | {"detail": str(text)} | {"message": str(text)}:
@@ -194,7 +194,7 @@ def _read_reply(body: str) -> Reply:
     for event in events or [body]:
         match _json(event):
             case {"error": error} if error:  # the status had been sent before it went wrong
-                raise _TryAgain(f"failed while answering: {_complaint(event)}")
+                raise _TryAgain(f"failed while answering: {_error_text(event)}")
             case {"choices": [{"message": dict(message)} as choice, *_]}:
                 text, finish = _text(message), choice.get("finish_reason") or "stop"
             case {"choices": [dict(choice), *_]} if events:
@@ -203,7 +203,7 @@ def _read_reply(body: str) -> Reply:
         return Reply(text, finish == "length")
     if events or body.lstrip()[:1] in ("", ":") or (body.lstrip().startswith("{") and _json(body) is None):
         raise _TryAgain("broke off in the middle of a reply.")
-    raise ProposerError(f"sent no chat reply, but {_complaint(body)} Check --endpoint, {_EXAMPLE}.")
+    raise ProposerError(f"sent no chat reply, but {_error_text(body)} Check --endpoint, {_EXAMPLE}.")
 
 
 def _text(message: Any) -> str:

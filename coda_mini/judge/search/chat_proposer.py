@@ -1,4 +1,4 @@
-"""The proposer that asks a language model. Whatever it proposes is the model's own text, and is never mended."""
+"""The proposer that asks a language model. Whatever it proposes is the model's own text, and is never corrected."""
 
 import ast
 import re
@@ -45,22 +45,24 @@ def _proposal(reply: Reply, model: str) -> Proposal:
     answer = re.split(r"<think(?:ing)?>", re.split(r"</think(?:ing)?>", text)[-1])[0]
     if len(answer) > LONGEST_ANSWER:
         problem = f"was over {LONGEST_ANSWER:,} characters long"
-    elif source := _code(answer, reply.cut):
+    elif source := _code(answer, reply.truncated):
         return Proposal(source, _one_line(f"{model}: {_summary(source)}"))
+    elif reply.truncated:
+        problem = "reached the limit on tokens before its code was whole"
     else:
-        problem = "reached the limit on tokens before its code was whole" if reply.cut else "defined no `candidate`"
+        problem = "defined no `candidate`"
     # As comments, it is logged, counted and fed back like any other attempt, yet none of it runs.
     quoted = "".join(f"# {_one_line(line, 200)}\n" for line in text[:2000].splitlines())
     return Proposal(f"# The reply {problem}. It began:\n#\n{quoted}", _one_line(f"{model}: the reply {problem}"))
 
 
-def _code(answer: str, cut: bool) -> str | None:
+def _code(answer: str, truncated: bool) -> str | None:
     """The last block that defines `candidate`: earlier ones are drafts, and later ones show how to call it."""
     fences = [token for token in _MARKDOWN.parse(answer) if token.type == "fence"]
     if not fences:
-        return answer.strip() + "\n" if not cut and _DEFINES_CANDIDATE.search(answer) and _parse(answer) else None
+        return answer.strip() + "\n" if not truncated and _DEFINES_CANDIDATE.search(answer) and _parse(answer) else None
     start, end = fences[-1].map or (0, 0)
-    if cut and end - start < len(fences[-1].content.splitlines()) + 2:  # it has no closing line
+    if truncated and end - start < len(fences[-1].content.splitlines()) + 2:  # it has no closing line
         fences.pop()
     blocks = [textwrap.dedent(token.content).strip() + "\n" for token in fences]
     while blocks and not _DEFINES_CANDIDATE.search(blocks[-1]):

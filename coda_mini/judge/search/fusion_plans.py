@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from coda_mini.judge.search.task_chain import Chain, Step
 
-# The arguments of a coda.Config. None names the Hopper mainloop, so each runs on every card and on a CPU.
+# The arguments of a coda.Config. None names the Hopper mainloop, so each runs on every GPU and on a CPU.
 TILINGS = ["tile_n=256", 'mainloop="portable"', "tile_n=128, slices=4"]
 
 

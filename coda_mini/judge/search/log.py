@@ -14,7 +14,7 @@ LOG, WINNER = "log.jsonl", "winner.py"
 
 
 class SearchError(Exception):
-    """A mistake that is the user's to mend."""
+    """A mistake for the user to fix."""
 
 
 @dataclass(repr=False)

@@ -31,7 +31,7 @@ class Attempt:
         report = self.report
         if not report.accepted:
             return math.inf
-        if "candidate" in report.ms:  # the floor ran in the same turns, so the ratio cancels the card's drift
+        if "candidate" in report.ms:  # the floor was timed in the same run, so the ratio cancels the clock's drift
             return report.ms["candidate"] / (report.ms.get("floor") or 1.0)
         return math.inf if report.bytes is None else report.bytes
 

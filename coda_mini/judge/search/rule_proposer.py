@@ -44,7 +44,7 @@ def proposer(chain: Chain) -> Proposer:
         if last_round and not beam:
             raise ProposerError(f"The CHAIN does not compute `reference`, even unfused. {last_round[0].report.message}")
         moves = list(moves_of(chain, on_gpu=bool(beam and beam[0].report.card)))
-        worked, judged = _lessons(trials, costs)
+        worked, judged = _review(trials, costs)
         worked.sort(key=lambda move: move.kind != "carry")
 
         best = plans[beam[0].proposal.source] if beam else Plan()
@@ -76,8 +76,8 @@ def _adding(chain: Chain, plan: Plan, moves: list[Move]) -> Plan:
     return plan
 
 
-def _lessons(trials: list[Trial], costs: dict[str, float]) -> tuple[list[Move], set[Move]]:
-    """The moves worth keeping, best first, and all that have had a fair trial: one from a start that was right."""
+def _review(trials: list[Trial], costs: dict[str, float]) -> tuple[list[Move], set[Move]]:
+    """The moves worth keeping, best first, and all the moves that have been tried on a plan that was right."""
     fair = [trial for trial in trials if trial.after in costs and costs.get(trial.before, math.inf) < math.inf]
     # Fusing often pays only once its neighbours are fused too, so it need only be right. A tiling must be faster.
     good = [one for one in fair if costs[one.after] < (costs[one.before] if one.move.kind == "tile" else math.inf)]

@@ -12,8 +12,8 @@ from coda_mini.judge.search.proposals import ProposerError
 
 REDUCTIONS = {"row_sum": "RowSum", "row_logsumexp": "RowLogSumExp"}
 HALVES = ("even", "odd")
-WORDS = {"coda", "torch", "len", "column", *REDUCTIONS, *HALVES}
-RESERVED = {"acc", "candidate", "config", "out", *WORDS}
+BUILTINS = {"coda", "torch", "len", "column", *REDUCTIONS, *HALVES}
+RESERVED = {"acc", "candidate", "config", "out", *BUILTINS}
 LONGEST = 40  # each line is a move or two, and each move is a verification
 
 
@@ -104,7 +104,7 @@ def _add_step(chain: Chain, line: ast.stmt) -> None:
     for other in Step(name, "", ast.unparse(value), name).reads:
         if other == "F" and other not in chain.kinds | chain.constants:
             raise ProposerError("a line cannot use `F`. Use a tile function, such as `coda.gelu` or `coda.silu`.")
-        if other not in chain.kinds and other not in chain.constants and other not in WORDS:
+        if other not in chain.kinds and other not in chain.constants and other not in BUILTINS:
             raise ProposerError(f"`{other}` is not an input of `reference`, an earlier line or a number in CAPITALS.")
 
     sizes = [call.args[0] for call in _calls(value, ["len"]) if call.args]
