@@ -7,7 +7,7 @@ import torch
 from coda_mini.judge.search import beam_search
 from coda_mini.judge.verifier.report import Report
 from coda_mini.judge.verifier.task import load
-from coda_mini.runtime import custom_op
+from coda_mini.runtime import gemm
 from tests.manual.pages import blocks
 
 
@@ -26,7 +26,7 @@ def judge(task, path):
         return results
 
     try:
-        with mock.patch.object(custom_op, "run", run):
+        with mock.patch.object(gemm, "run", run):
             got = load(path.read_text(encoding="utf-8"), "quick_candidate").candidate(*inputs)
         torch.testing.assert_close(
             as_tuple(got), as_tuple(names["reference"](*inputs)), rtol=1e-4, atol=1e-5, check_dtype=False
