@@ -82,20 +82,20 @@ def rope(
 
 @epilogue
 def cross_entropy(
-    acc, target: Row, word: ColIndex, rstd: Row = 1.0, mean: Row = 0.0, w_gamma: Col = 0.0, bias: Col = 0.0
+    acc, target: Row, vocab_index: ColIndex, rstd: Row = 1.0, mean: Row = 0.0, w_gamma: Col = 0.0, bias: Col = 0.0
 ) -> tuple[RowLogSumExp, RowSum]:
     """The loss is the first output less the second, which is the target's logit."""
     z = scale_rows(acc, rstd, mean, w_gamma, bias)
-    return z, where(word == target, z, 0.0)
+    return z, where(vocab_index == target, z, 0.0)
 
 
 @epilogue
 def cross_entropy_saving(
-    acc, target: Row, word: ColIndex, rstd: Row = 1.0, mean: Row = 0.0, w_gamma: Col = 0.0, bias: Col = 0.0
+    acc, target: Row, vocab_index: ColIndex, rstd: Row = 1.0, mean: Row = 0.0, w_gamma: Col = 0.0, bias: Col = 0.0
 ) -> tuple[Tile, RowLogSumExp, RowSum]:
     """The logits too. The sums are of the rounded logits, or their softmax would not add up to 1."""
     z = as_stored(scale_rows(acc, rstd, mean, w_gamma, bias))
-    return z, *cross_entropy(z, target, word)
+    return z, *cross_entropy(z, target, vocab_index)
 
 
 # Backward. A norm's gradient needs two sums along each row of D = dz W, which spans tiles:
@@ -134,10 +134,10 @@ def rope_backward(
 
 @epilogue
 def cross_entropy_backward(
-    z, target: Row, word: ColIndex, lse: Row, d_loss: Row, w_gamma: Col = 0.0, bias: Col = 0.0
+    z, target: Row, vocab_index: ColIndex, lse: Row, d_loss: Row, w_gamma: Col = 0.0, bias: Col = 0.0
 ) -> tuple[Tile, RowSum, RowSum]:
     """dz, s and m, from the stored logits."""
-    dz = d_loss * (exp(z - lse) - where(word == target, 1.0, 0.0))
+    dz = d_loss * (exp(z - lse) - where(vocab_index == target, 1.0, 0.0))
     return dz, (z - bias) * dz, dz * w_gamma
 
 

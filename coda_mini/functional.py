@@ -27,7 +27,7 @@ def linear_cross_entropy(
 ) -> Tensor:
     """`cross_entropy(linear(x, weight).float(), target)`, without ever holding all the logits.
 
-    x is [..., d], weight is [words, d], and target is [...]. The loss is fp32.
+    x is [..., d], weight is [vocab_size, d], and target is [...]. The loss is fp32.
     """
     arguments.check_operands(autograd.autocast(x), autograd.autocast(weight), names=("x", "weight"))
     return loss.cross_entropy(x, None, weight, target, ignore_index, reduction)

@@ -11,9 +11,9 @@ from coda_mini.measure import suites
 
 if __name__ == "__main__":
     suite, case = sys.argv[1:]
-    contest = suites.cases(suite)[case]("cuda")
-    for function in filter(None, (contest.contestants["coda"], contest.floor)):
-        function(*contest.args)
+    benchmark = suites.cases(suite)[case]("cuda")
+    for function in filter(None, (benchmark.contestants["coda"], benchmark.floor)):
+        function(*benchmark.args)
         with torch.cuda.profiler.profile():
-            function(*contest.args)
+            function(*benchmark.args)
             torch.cuda.synchronize()

@@ -11,7 +11,7 @@ import torch
 from coda_mini.course.progress_bar import progress_bar
 from coda_mini.course.race_table import Race
 from coda_mini.measure import records
-from coda_mini.measure.benchmark import Contest, Contestant, may_use_gpu, qualify, time_contest
+from coda_mini.measure.benchmark import Benchmark, Contestant, may_use_gpu, time_benchmark, validate
 
 COMPILED = "torch.compile"
 
@@ -45,43 +45,43 @@ def race(
     graphs     False times plain launches, which includes any wait for Python
     flush      False leaves the L2 cache warm between calls
     """
-    contest = Contest(contestants, args, floor, gemm_only or {}, size, tolerance)
+    benchmark = Benchmark(contestants, args, floor, gemm_only or {}, size, tolerance)
     if saving is not None and (isinstance(saving, str) or len(saving) != 2):
         raise ValueError(f'saving must name two contestants, as in ("unfused", "fused"), not {saving!r}.')
     for wanted in [*(saving or ()), *([compiled] if compiled else [])]:
         if wanted not in contestants:
             raise ValueError(f"There is no contestant {wanted!r}. They are {', '.join(map(repr, contestants))}.")
-    if compiled and may_use_gpu(contest):
-        contest = _with_compiled(contest, compiled)
+    if compiled and may_use_gpu(benchmark):
+        benchmark = _with_compiled(benchmark, compiled)
 
     with progress_bar() as progress:
-        heat = qualify(contest, progress)
-        if heat.gpu is not None:
-            record = time_contest(
-                contest, heat, records.LESSONS, name or "", progress=progress, graphs=graphs, flush=flush
+        validation = validate(benchmark, progress)
+        if validation.gpu is not None:
+            record = time_benchmark(
+                benchmark, validation, records.LESSONS, name or "", progress=progress, graphs=graphs, flush=flush
             )
             torch.cuda.empty_cache()
             if name and (path := os.environ.get(records.RECORD_VARIABLE)):
                 records.merge([record], Path(path))
-            return Race(record, True, heat.counts, heat.errors, contest.label, saving)
+            return Race(record, True, validation.counts, validation.errors, benchmark.label, saving)
 
     recorded = records.find(records.LESSONS, name) if name else None
     if recorded:
-        remarks = [f"The times are of the course's code, not of any edit of yours. Counted now at {contest.label}."]
+        remarks = [f"The times are of the course's code, not of any edit of yours. Counted now at {benchmark.label}."]
     elif name:
         remarks = [f"No timings are recorded for the race {name!r}. With its tensors on a GPU, it is timed live."]
     else:
         remarks = ["Timing needs tensors on a GPU: the interpreter's speed says nothing about a kernel's."]
-    if idle := [entry for entry in contestants if entry not in heat.errors] + [COMPILED] * bool(compiled):
+    if idle := [entry for entry in contestants if entry not in validation.errors] + [COMPILED] * bool(compiled):
         remarks.append(f"Not run on a CPU: {', '.join(idle)}.")
-    return Race(recorded, False, heat.counts, heat.errors, contest.label, saving, remarks)
+    return Race(recorded, False, validation.counts, validation.errors, benchmark.label, saving, remarks)
 
 
-def _with_compiled(contest: Contest, source: str) -> Contest:
-    entries = list(contest.contestants.items())
-    function = torch.compile(contest.contestants[source], dynamic=False)
+def _with_compiled(benchmark: Benchmark, source: str) -> Benchmark:
+    entries = list(benchmark.contestants.items())
+    function = torch.compile(benchmark.contestants[source], dynamic=False)
     # Past its limit of 8 sizes for one function, torch.compile would quietly run the eager code.
     limits: Any = torch._dynamo.config
     limits.recompile_limit = max(limits.recompile_limit, 64)
-    entries.insert(list(contest.contestants).index(source) + 1, (COMPILED, function))
-    return replace(contest, contestants=dict(entries))
+    entries.insert(list(benchmark.contestants).index(source) + 1, (COMPILED, function))
+    return replace(benchmark, contestants=dict(entries))

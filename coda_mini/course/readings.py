@@ -14,7 +14,7 @@ from coda_mini.course.progress_bar import progress_bar
 from coda_mini.measure import records
 from coda_mini.measure.benchmark import provenance
 from coda_mini.measure.card import ceilings
-from coda_mini.measure.gpu_lock import turn
+from coda_mini.measure.gpu_lock import lock_gpu
 from coda_mini.measure.records import Record
 
 Table = list[dict[str, Any]]  # rows with the same keys
@@ -44,7 +44,7 @@ def on_gpu(name: str, take: Callable[[], str | Table], here: Machine, *, size: s
 
     card, gpu = ceilings(), torch.cuda.get_device_properties(torch.cuda.current_device())
     with progress_bar() as progress:
-        queue = turn(str(gpu.uuid), lambda waited: progress(f"waiting for the GPU ({waited:.0f} s)", 0))
+        queue = lock_gpu(str(gpu.uuid), lambda waited: progress(f"waiting for the GPU ({waited:.0f} s)", 0))
         with queue if timed else contextlib.nullcontext():
             found = take()
     torch.cuda.empty_cache()

@@ -22,7 +22,7 @@ Contestant = Callable[..., Any]
 
 
 @dataclass(frozen=True)
-class Contest:
+class Benchmark:
     """Functions that compute the same thing from `args`. The first is the one that the others must agree with."""
 
     contestants: Mapping[str, Contestant]
@@ -61,7 +61,7 @@ class Contest:
 
 
 @dataclass
-class Heat:
+class Validation:
     """What one call of each contestant showed."""
 
     errors: dict[str, float] = field(default_factory=dict)  # against the first; holds everyone who ran
@@ -69,30 +69,30 @@ class Heat:
     gpu: torch.device | None = None
 
 
-def may_use_gpu(contest: Contest) -> bool:
+def may_use_gpu(benchmark: Benchmark) -> bool:
     """Without tensor arguments, only a result can tell where the contestants run."""
-    return any(t.is_cuda for t in contest.tensors) if contest.tensors else torch.cuda.is_available()
+    return any(t.is_cuda for t in benchmark.tensors) if benchmark.tensors else torch.cuda.is_available()
 
 
-def qualify(contest: Contest, progress: Progress = silent) -> Heat:
+def validate(benchmark: Benchmark, progress: Progress = silent) -> Validation:
     """Run each contestant, count its traffic, and raise `Disagreement` unless it computes what the first does."""
-    heat, on_gpu = Heat(), may_use_gpu(contest)
-    originals = [t.detach().clone() for t in contest.tensors]
+    validation, on_gpu = Validation(), may_use_gpu(benchmark)
+    originals = [t.detach().clone() for t in benchmark.tensors]
     want: list[Tensor] = []
-    for name, function in contest.contestants.items():
+    for name, function in benchmark.contestants.items():
         if not on_gpu and hasattr(function, "_torchdynamo_orig_callable"):
             continue  # torch.compile would spend a minute writing CPU code that says nothing about a GPU
         got: list[Tensor] = []
         if on_gpu:
             progress(f"compiling and checking {name}", 0)
-            got = _call(name, function, contest.args)
+            got = _call(name, function, benchmark.args)
         with traffic() as counted:  # on a GPU this is the second call, so that no autotuning is counted
-            counted_result = got if contest.whole_program and on_gpu else _call(name, function, contest.args)
+            counted_result = got if benchmark.whole_program and on_gpu else _call(name, function, benchmark.args)
         got = got if on_gpu else counted_result
         del counted_result
-        if not all(map(_same_bits, contest.tensors, originals)):
+        if not all(map(_same_bits, benchmark.tensors, originals)):
             with torch.no_grad():
-                for tensor, original in zip(contest.tensors, originals, strict=True):
+                for tensor, original in zip(benchmark.tensors, originals, strict=True):
                     if not _same_bits(tensor, original):
                         tensor.copy_(original)
             raise Disagreement(
@@ -101,46 +101,46 @@ def qualify(contest: Contest, progress: Progress = silent) -> Heat:
             )
         if not on_gpu and counted.saw_compiled:
             continue
-        got = tensors_of(contest.restate[name](*got)) if name in contest.restate else got
-        if not heat.errors:
+        got = tensors_of(benchmark.restate[name](*got)) if name in benchmark.restate else got
+        if not validation.errors:
             want = [t.clone() for t in got]  # a later contestant may write to the same buffer
-            heat.gpu = next((t.device for t in [*got, *contest.tensors] if t.is_cuda), None)
-            on_gpu = heat.gpu is not None
-        heat.errors[name] = _agree(contest, name, got, next(iter(heat.errors), name), want)
-        if not counted.saw_compiled and not contest.whole_program:
-            heat.counts[name] = counted
-    return heat
+            validation.gpu = next((t.device for t in [*got, *benchmark.tensors] if t.is_cuda), None)
+            on_gpu = validation.gpu is not None
+        validation.errors[name] = _agree(benchmark, name, got, next(iter(validation.errors), name), want)
+        if not counted.saw_compiled and not benchmark.whole_program:
+            validation.counts[name] = counted
+    return validation
 
 
-def time_contest(
-    contest: Contest, heat: Heat, suite: str, case: str, *, progress: Progress = silent, **options: Any
+def time_benchmark(
+    benchmark: Benchmark, validation: Validation, suite: str, case: str, *, progress: Progress = silent, **options: Any
 ) -> Record:
-    """Time a contest that has qualified on a GPU. `options` are those of `time_all`."""
+    """Time a benchmark that was validated on a GPU. `options` are those of `time_all`."""
 
     def bound(function: Contestant) -> Callable[[], Any]:
-        return functools.partial(function, *contest.args)
+        return functools.partial(function, *benchmark.args)
 
-    with torch.cuda.device(heat.gpu):
-        functions = {name: bound(contest.contestants[name]) for name in heat.errors}
-        floors = (floor_of(functions[name]) for name in heat.counts)
-        if floor := bound(contest.floor) if contest.floor else next(filter(None, floors), None):
+    with torch.cuda.device(validation.gpu):
+        functions = {name: bound(benchmark.contestants[name]) for name in validation.errors}
+        floors = (floor_of(functions[name]) for name in validation.counts)
+        if floor := bound(benchmark.floor) if benchmark.floor else next(filter(None, floors), None):
             functions[FLOOR] = floor
         shown = list(functions)
-        bare = {function: f"the GEMMs of {name}" for name, function in contest.gemm_only.items()}  # each timed once
+        bare = {function: f"the GEMMs of {name}" for name, function in benchmark.gemm_only.items()}  # each timed once
         functions |= {key: bound(function) for function, key in bare.items()}
         card = ceilings(lambda doing, _: progress("measuring the card" if doing == "timing" else doing, 0))
-        peaks = {name: _peak_bytes(functions[name]) for name in heat.errors}
-        times = time_all(functions, progress=progress, **{"graphs": not contest.whole_program} | options)
+        peaks = {name: _peak_bytes(functions[name]) for name in validation.errors}
+        times = time_all(functions, progress=progress, **{"graphs": not benchmark.whole_program} | options)
     return Record(
         suite=suite,
         case=case,
         ms={name: round(times.ms[name], 5) for name in shown},
         spread={name: [round(ms, 5) for ms in times.spread[name]] for name in shown},
-        gemm_ms={name: round(times.ms[bare[function]], 5) for name, function in contest.gemm_only.items()},
-        launches={name: counted.launches for name, counted in heat.counts.items()},
-        bytes={name: counted.bytes for name, counted in heat.counts.items()},
+        gemm_ms={name: round(times.ms[bare[function]], 5) for name, function in benchmark.gemm_only.items()},
+        launches={name: counted.launches for name, counted in validation.counts.items()},
+        bytes={name: counted.bytes for name, counted in validation.counts.items()},
         peak_bytes=peaks,
-        size=contest.label,
+        size=benchmark.label,
         graphs=times.graphs,
         rounds=times.rounds,
         notes=times.notes + ["The L2 cache was left warm between calls."] * (not options.get("flush", True)),
@@ -180,7 +180,7 @@ def _call(name: str, function: Contestant, args: tuple[Any, ...]) -> list[Tensor
         raise
 
 
-def _agree(contest: Contest, name: str, got: list[Tensor], first: str, want: list[Tensor]) -> float:
+def _agree(benchmark: Benchmark, name: str, got: list[Tensor], first: str, want: list[Tensor]) -> float:
     """The largest relative error among the outputs, if they all agree."""
     refusal = f"{name!r} does not agree with {first!r}"
     got_shapes, want_shapes = ([list(t.shape) for t in side] for side in (got, want))
@@ -189,7 +189,7 @@ def _agree(contest: Contest, name: str, got: list[Tensor], first: str, want: lis
     if any(t.isnan().any() for t in got):
         raise Disagreement(f"{name!r} returned NaN. Look for an overflow, or an output that was not all written.")
 
-    allowed = race_tolerance([*got, *want, *contest.tensors]) if contest.tolerance is None else contest.tolerance
+    allowed = race_tolerance([*got, *want, *benchmark.tensors]) if benchmark.tolerance is None else benchmark.tolerance
     advice = "Make it right before you time it, or pass tolerance= if the difference is meant."
     largest = 0.0
     for i, outputs in enumerate(zip(got, want, strict=True)):

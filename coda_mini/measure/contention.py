@@ -14,8 +14,8 @@ HEAD_START_CYCLES = 40_000_000  # about 20 ms, in which Python queues all the re
 def share_lost(short_kernel: Callable[[], Any]) -> float:
     """The fraction of the GPU's time that goes to other processes just now, or 0 if that cannot be told.
 
-    Processes get a GPU by turns, of a millisecond or more. So when one short kernel is repeated, most repeats take
-    their usual time, and a few also hold the whole of someone else's turn.
+    Processes get a GPU in time slices of a millisecond or more. When one short kernel is repeated, most repeats take
+    their usual time, and a few also hold the whole of someone else's slice.
     """
     marks = [torch.cuda.Event(enable_timing=True) for _ in range(REPEATS + 1)]
     torch.cuda._sleep(HEAD_START_CYCLES)

@@ -1,4 +1,4 @@
-"""Processes that share a GPU take turns to time on it."""
+"""A lock for each GPU, so that processes which share one do not time at once."""
 
 import os
 import sys
@@ -15,8 +15,8 @@ _held: ContextVar[tuple[Path, ...]] = ContextVar("held", default=())
 
 
 @contextmanager
-def turn(gpu_id: str, on_wait: Callable[[float], None]) -> Iterator[None]:
-    """Hold this GPU's lock, calling `on_wait(seconds so far)` while another process has it. Turns may be nested.
+def lock_gpu(gpu_id: str, on_wait: Callable[[float], None]) -> Iterator[None]:
+    """Hold this GPU's lock, calling `on_wait(seconds so far)` while another process has it. It may be nested.
 
     The operating system drops the lock when its holder dies, so a crashed notebook blocks nobody.
     """

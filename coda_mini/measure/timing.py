@@ -6,7 +6,7 @@ Python is slower than a short kernel       each function is replayed as a CUDA g
 the L2 cache still holds the inputs        it is flushed before every call, outside the timed region
 a hot card slows whoever runs next         many short turns, in a new order each round
 one measurement is noise                   the median of the rounds, with their middle half as the spread
-another process slows every round alike    a probe looks for its turns on the GPU, and the result says so
+another process slows every round alike    a probe looks for its time slices, and the result says so
 """
 
 import random
@@ -20,7 +20,7 @@ import torch
 
 from coda_mini.measure.contention import share_lost
 from coda_mini.measure.cuda_graphs import NotCapturable, capture
-from coda_mini.measure.gpu_lock import turn
+from coda_mini.measure.gpu_lock import lock_gpu
 
 Functions = Mapping[str, Callable[[], Any]]
 Progress = Callable[[str, float], None]  # what is happening, and the fraction of the timing that is done
@@ -59,7 +59,9 @@ def time_all(
         function()  # compile before queueing, so that nobody waits for our compiler
     gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
     flush_bytes = max(4 * gpu.L2_cache_size, FLUSH_BYTES) if flush else 0
-    with turn(str(gpu.uuid), lambda waited: progress(f"waiting for the GPU: another race has it ({waited:.0f} s)", 0)):
+    with lock_gpu(
+        str(gpu.uuid), lambda waited: progress(f"waiting for the GPU: another race has it ({waited:.0f} s)", 0)
+    ):
         try:
             return _time(functions, graphs, flush_bytes, seconds, progress)
         finally:

@@ -1,7 +1,7 @@
 """The fused steps as autograd functions.
 
 A norm's forward pass is split over two GEMMs, but its backward pass belongs wholly to the second.
-So the step that starts a norm gives x a gradient and the rest of the stream none, and the step
+So the step that starts a norm gives x a gradient and the rest of the NormState none, and the step
 that finishes it returns the gradients of x, γ and β as if it had done the whole norm.
 """
 
@@ -12,12 +12,22 @@ import torch
 from torch import Tensor
 
 from coda_mini import epilogues
-from coda_mini.nn.norm import Kept, Norm, Stream, column_terms, keep, norm_backward, present, row_terms, start_norm
+from coda_mini.nn.norm import (
+    Norm,
+    NormState,
+    SavedNorm,
+    column_terms,
+    norm_backward,
+    present,
+    row_terms,
+    save_norm,
+    start_norm,
+)
 from coda_mini.runtime.api import gemm
 from coda_mini.runtime.arguments import as_rows
 
 Grads = tuple[Tensor | None, ...]
-Rest = tuple[Any, ...]  # a stream without its x: inside a tuple, autograd does not track it
+Rest = tuple[Any, ...]  # a NormState without its x: inside a tuple, autograd does not track it
 Angles = tuple[Tensor, Tensor]  # a table of (cos, sin), and each token's row in it
 
 # For each activation: its epilogue, the one that also saves z, and its backward.
@@ -27,29 +37,29 @@ ACTIVATIONS = {
 }
 
 
-def add_residual(a: Tensor | None, w: Tensor, bias: Tensor | None, residual: Tensor, norm: Norm) -> Stream:
+def add_residual(a: Tensor | None, w: Tensor, bias: Tensor | None, residual: Tensor, norm: Norm) -> NormState:
     """x = a Wᵀ + bias + residual, ready for `norm`."""
-    return Stream(*AddResidual.apply(None if a is None else autocast(a), autocast(w), bias, residual, norm))
+    return NormState(*AddResidual.apply(None if a is None else autocast(a), autocast(w), bias, residual, norm))
 
 
-def mlp(stream: Stream, norm: Norm, up: Any, activation: str, down: Any, next_norm: Norm) -> Stream:
+def mlp(state: NormState, norm: Norm, up: Any, activation: str, down: Any, next_norm: Norm) -> NormState:
     """x + down(activation(up(norm(x)))), ready for `next_norm`. `up` and `down` are `nn.Linear`s."""
     weights = norm.gamma, norm.beta, autocast(up.weight), up.bias, autocast(down.weight), down.bias
-    saving = needs_grad(stream.x, *weights)
-    return Stream(*Mlp.apply(stream.x, *weights, stream[1:], norm, activation, next_norm, saving))
+    saving = needs_grad(state.x, *weights)
+    return NormState(*Mlp.apply(state.x, *weights, state[1:], norm, activation, next_norm, saving))
 
 
-def norm_linear(stream: Stream, norm: Norm, w: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
+def norm_linear(state: NormState, norm: Norm, w: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
     """norm(x) Wᵀ + bias, and x. Going on from this x lets its gradient be added in the same epilogue."""
-    return NormLinear.apply(stream.x, norm.gamma, norm.beta, autocast(w), bias, stream[1:], norm)
+    return NormLinear.apply(state.x, norm.gamma, norm.beta, autocast(w), bias, state[1:], norm)
 
 
-def norm_qkv(stream: Stream, norm: Norm, qkv: Any, widths: list[int], angles: Angles | None) -> tuple[Tensor, ...]:
-    """Q, K and V of norm(x), with Q and K turned by `angles` if there are any, and x."""
+def norm_qkv(state: NormState, norm: Norm, qkv: Any, widths: list[int], angles: Angles | None) -> tuple[Tensor, ...]:
+    """Q, K and V of norm(x), with Q and K rotated by `angles` if there are any, and x."""
     if angles is None:
-        y, x = norm_linear(stream, norm, qkv.weight, qkv.bias)
+        y, x = norm_linear(state, norm, qkv.weight, qkv.bias)
         return *y.split(widths, -1), x
-    return NormRope.apply(stream.x, norm.gamma, autocast(qkv.weight), qkv.bias, stream[1:], norm, widths, angles)
+    return NormRope.apply(state.x, norm.gamma, autocast(qkv.weight), qkv.bias, state[1:], norm, widths, angles)
 
 
 class AddResidual(torch.autograd.Function):
@@ -86,26 +96,26 @@ class Mlp(torch.autograd.Function):
         next_norm: Norm,
         saving: bool,
     ) -> Grads:
-        stream = Stream(x, *rest)
+        state = NormState(x, *rest)
         w_gamma, bias = column_terms(norm, w_up, b_up)
-        inputs = {**row_terms(stream), **present(w_gamma=w_gamma, bias=bias)}
+        inputs = {**row_terms(state), **present(w_gamma=w_gamma, bias=bias)}
         if saving:
-            y, z = gemm(stream.h, w_up, ACTIVATIONS[activation][1], **inputs)
-            ctx.save_for_backward(w_up, w_down, y, z, w_gamma, bias, *keep(stream, norm))
+            y, z = gemm(state.h, w_up, ACTIVATIONS[activation][1], **inputs)
+            ctx.save_for_backward(w_up, w_down, y, z, w_gamma, bias, *save_norm(state, norm))
             ctx.activation = activation
         else:
-            y = gemm(stream.h, w_up, ACTIVATIONS[activation][0], **inputs)
-        return _only_x_is_differentiable(ctx, start_norm(y, w_down, b_down, x, next_norm, stream.mean))
+            y = gemm(state.h, w_up, ACTIVATIONS[activation][0], **inputs)
+        return _only_x_is_differentiable(ctx, start_norm(y, w_down, b_down, x, next_norm, state.mean))
 
     @staticmethod
     def backward(ctx: Any, d_out: Tensor, *_: None) -> Grads:
         refuse_double_backward()
         if d_out is None:
             return (None,) * 12
-        w_up, w_down, y, z, w_gamma, bias, *kept = ctx.saved_tensors
+        w_up, w_down, y, z, w_gamma, bias, *saved = ctx.saved_tensors
         dy = d_out.to(w_down.dtype)
         dz, *sums = gemm(dy, w_down.T, ACTIVATIONS[ctx.activation][2], z=z, **present(w_gamma=w_gamma, bias=bias))
-        dx, normed, d_gamma, d_beta = norm_backward(dz, sums, w_up, Kept(*kept), d_out)
+        dx, normed, d_gamma, d_beta = norm_backward(dz, sums, w_up, SavedNorm(*saved), d_out)
         d_up = _linear_grads(dz, normed, ctx.needs_input_grad[3:5])
         d_down = _linear_grads(dy, y, ctx.needs_input_grad[5:7])
         return dx, d_gamma, d_beta, *d_up, *d_down, None, None, None, None, None
@@ -116,10 +126,10 @@ class NormLinear(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, gamma: Tensor, beta: Tensor | None, w: Tensor, b: Tensor | None, rest: Rest, norm: Norm
     ) -> tuple[Tensor, Tensor]:
-        stream = Stream(x, *rest)
+        state = NormState(x, *rest)
         w_gamma, bias = column_terms(norm, w, b)
-        y = gemm(stream.h, w, epilogues.scale_rows, **row_terms(stream), **present(w_gamma=w_gamma, bias=bias))
-        ctx.save_for_backward(w, *keep(stream, norm))  # not y, so the caller may change it in place
+        y = gemm(state.h, w, epilogues.scale_rows, **row_terms(state), **present(w_gamma=w_gamma, bias=bias))
+        ctx.save_for_backward(w, *save_norm(state, norm))  # not y, so the caller may change it in place
         _leave_unused_gradients_out(ctx)
         return y, x.detach()
 
@@ -128,8 +138,8 @@ class NormLinear(torch.autograd.Function):
         refuse_double_backward()
         if dy is None:
             return d_residual, *(None,) * 6
-        w, *kept = ctx.saved_tensors
-        dx, normed, d_gamma, d_beta = norm_backward(dy, [], w, Kept(*kept), d_residual)
+        w, *saved = ctx.saved_tensors
+        dx, normed, d_gamma, d_beta = norm_backward(dy, [], w, SavedNorm(*saved), d_residual)
         return dx, d_gamma, d_beta, *_linear_grads(dy, normed, ctx.needs_input_grad[3:5]), None, None
 
 
@@ -146,15 +156,15 @@ class NormRope(torch.autograd.Function):
         widths: list[int],
         angles: Angles,
     ) -> tuple[Tensor, ...]:
-        stream, rotated = Stream(x, *rest), (widths[0] + widths[1]) // 2
-        y = gemm(stream.h, w, epilogues.rope, angles=angles, rotated=rotated, **row_terms(stream), **present(bias=b))
-        ctx.save_for_backward(w, b, y, *angles, *keep(stream, norm))
+        state, rotated = NormState(x, *rest), (widths[0] + widths[1]) // 2
+        y = gemm(state.h, w, epilogues.rope, angles=angles, rotated=rotated, **row_terms(state), **present(bias=b))
+        ctx.save_for_backward(w, b, y, *angles, *save_norm(state, norm))
         return *y.split(widths, -1), x.detach()
 
     @staticmethod
     def backward(ctx: Any, dq: Tensor, dk: Tensor, dv: Tensor, d_residual: Tensor) -> Grads:
         refuse_double_backward()
-        w, b, y, table, positions, *kept = ctx.saved_tensors
+        w, b, y, table, positions, *saved = ctx.saved_tensors
         # These gradients come from attention, not from a GEMM, so RoPE's backward is the one pass of its own.
         # It also gathers the three into one matrix, which would otherwise take a second pass.
         dz, s, start = torch.empty_like(y), [], 0
@@ -163,7 +173,7 @@ class NormRope(torch.autograd.Function):
             inputs = present(y=y[..., part], angles=(table, positions), bias=None if b is None else b[part])
             s.append(epilogues.rope_backward.apply(dy, rotated=rotated, out=(dz[..., part], None), **inputs)[1])
             start = part.stop
-        dx, normed, d_gamma, _ = norm_backward(dz, [s[0] + s[1] + s[2]], w, Kept(*kept), d_residual)
+        dx, normed, d_gamma, _ = norm_backward(dz, [s[0] + s[1] + s[2]], w, SavedNorm(*saved), d_residual)
         return dx, d_gamma, *_linear_grads(dz, normed, ctx.needs_input_grad[2:4]), None, None, None, None
 
 
@@ -190,10 +200,10 @@ def _linear_grads(dz: Tensor, a: Tensor, wanted: tuple[bool, ...]) -> Grads:
         return dz.T @ a if wanted[0] else None, dz.sum(0, dtype=torch.float32) if wanted[1] else None
 
 
-def _only_x_is_differentiable(ctx: Any, stream: Stream) -> Grads:
-    ctx.mark_non_differentiable(*(x for x in stream[1:] if x is not None))
+def _only_x_is_differentiable(ctx: Any, state: NormState) -> Grads:
+    ctx.mark_non_differentiable(*(x for x in state[1:] if x is not None))
     _leave_unused_gradients_out(ctx)
-    return tuple(stream)
+    return tuple(state)
 
 
 def _leave_unused_gradients_out(ctx: Any) -> None:

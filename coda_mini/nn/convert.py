@@ -123,7 +123,7 @@ def _architecture(config: Any) -> dict[str, Any]:
     require("is_causal", True)
     dropouts = ("attention_dropout", "attn_pdrop", "embd_pdrop", "resid_pdrop")
     d, heads = config.hidden_size, config.num_attention_heads
-    shared = {"words": config.vocab_size, "d": d, "layers": config.num_hidden_layers, "heads": heads}
+    shared = {"vocab_size": config.vocab_size, "d": d, "layers": config.num_hidden_layers, "heads": heads}
     shared["dropout"] = tuple(f"{name}={getattr(config, name)}" for name in dropouts if getattr(config, name, 0))
     if config.model_type == "gpt2":
         require("activation_function", "gelu_new", "gelu_pytorch_tanh")

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from coda_mini import epilogues
 from coda_mini.nn.autograd import Grads, autocast, needs_grad, refuse_double_backward
-from coda_mini.nn.norm import Kept, Norm, Stream, column_terms, keep, norm_backward, present, row_terms
+from coda_mini.nn.norm import Norm, NormState, SavedNorm, column_terms, norm_backward, present, row_terms, save_norm
 from coda_mini.runtime.api import gemm
 from coda_mini.runtime.arguments import as_rows
 
@@ -24,28 +24,33 @@ class Head(NamedTuple):
     """What the loop over chunks reads."""
 
     h: Tensor  # [..., d]
-    w: Tensor  # [words, d]
+    w: Tensor  # [vocab_size, d]
     target: Tensor  # [...]
     counted: Tensor  # [...]: False where the target is ignored
     rstd: Tensor | None = None  # with a norm, the epilogue's terms for each row
     mean: Tensor | None = None
-    w_gamma: Tensor | None = None  # and for each word
+    w_gamma: Tensor | None = None  # and for each column
     bias: Tensor | None = None
 
 
-Tensors = list[Tensor | None]  # a Head, and then a norm's Kept if there is a norm: an operator takes only flat lists
+Tensors = list[Tensor | None]  # a Head, and then a SavedNorm if there is a norm: an operator takes only flat lists
 
 
 def cross_entropy(
-    x: Tensor | Stream, norm: Norm | None, w: Tensor, target: Tensor, ignore_index: int = -100, reduction: str = "mean"
+    x: Tensor | NormState,
+    norm: Norm | None,
+    w: Tensor,
+    target: Tensor,
+    ignore_index: int = -100,
+    reduction: str = "mean",
 ) -> Tensor:
-    """The loss of logits x Wᵀ, or norm(x) Wᵀ if x is a stream, in fp32."""
+    """The loss of logits x Wᵀ, or norm(x) Wᵀ if x is a NormState, in fp32."""
     w = autocast(w)
-    h = x.h if isinstance(x, Stream) else autocast(x)
+    h = x.h if isinstance(x, NormState) else autocast(x)
     _check_target(target, h, reduction)
-    source, gamma, beta = (x.x, norm.gamma, norm.beta) if isinstance(x, Stream) and norm else (h, None, None)
+    source, gamma, beta = (x.x, norm.gamma, norm.beta) if isinstance(x, NormState) and norm else (h, None, None)
     wanted = needs_grad(source, gamma, beta), needs_grad(w)
-    rest = x[1:] if isinstance(x, Stream) else None
+    rest = x[1:] if isinstance(x, NormState) else None
     return CrossEntropy.apply(source, gamma, beta, w, target, rest, norm, ignore_index, reduction, wanted)
 
 
@@ -67,10 +72,10 @@ class CrossEntropy(torch.autograd.Function):
         counted = target != ignore_index
         tensors = [*Head(x, w, target, counted)]
         if rest is not None and norm is not None:
-            stream = Stream(x, *rest)
+            state = NormState(x, *rest)
             w_gamma, bias = column_terms(norm, w, None)
-            head = Head(stream.h, w, target, counted, w_gamma=w_gamma, bias=bias, **row_terms(stream))
-            tensors = [*head, *keep(stream, norm)]
+            head = Head(state.h, w, target, counted, w_gamma=w_gamma, bias=bias, **row_terms(state))
+            tensors = [*head, *save_norm(state, norm)]
         ctx.wanted, ctx.reduction = wanted, reduction
         ctx.shape, ctx.dtypes = x.shape, (x.dtype, w.dtype)
 
@@ -105,7 +110,7 @@ class CrossEntropy(torch.autograd.Function):
 def _by_chunks(tensors: Tensors, d_loss: Tensor | None, want_dx: bool, want_dw: bool) -> list[Tensor]:
     """Each token's loss and, given its gradient `d_loss`, the gradients of x, W, γ and β in fp32."""
     losses, dx, dw, d_gamma, d_beta = results = _allocate(tensors, d_loss, want_dx, want_dw)
-    head, kept = _unpack(tensors)
+    head, saved = _unpack(tensors)
     w, columns = head.w, present(w_gamma=head.w_gamma, bias=head.bias)
     _check_range(head.target, head.counted, len(w))
 
@@ -129,8 +134,8 @@ def _by_chunks(tensors: Tensors, d_loss: Tensor | None, want_dx: bool, want_dw: 
         dz, *sums = epilogues.cross_entropy_backward.apply(
             z, target=target, lse=lse, d_loss=weight, out=(z, None, None), **columns
         )
-        if kept:  # W's gradient needs the norm's output, which comes with dx
-            chunk = kept._replace(x=as_rows(kept.x)[span], rstd=_part(kept.rstd, span), mean=_part(kept.mean, span))
+        if saved:  # W's gradient needs the norm's output, which comes with dx
+            chunk = saved._replace(x=as_rows(saved.x)[span], rstd=_part(saved.rstd, span), mean=_part(saved.mean, span))
             dx[span], h, more_gamma, more_beta = norm_backward(dz, sums, w, chunk, None, torch.float32)
             d_gamma += more_gamma
             d_beta += 0.0 if more_beta is None else more_beta
@@ -141,9 +146,9 @@ def _by_chunks(tensors: Tensors, d_loss: Tensor | None, want_dx: bool, want_dw: 
     return results
 
 
-def _unpack(tensors: list[Any]) -> tuple[Head, Kept | None]:
-    head, kept = tensors[: len(Head._fields)], tensors[len(Head._fields) :]
-    return Head(*head), Kept(*kept) if kept else None
+def _unpack(tensors: list[Any]) -> tuple[Head, SavedNorm | None]:
+    head, saved = tensors[: len(Head._fields)], tensors[len(Head._fields) :]
+    return Head(*head), SavedNorm(*saved) if saved else None
 
 
 def _part(x: Tensor | None, span: slice) -> Any:
@@ -160,11 +165,11 @@ def _add_product(total: Tensor, a: Tensor, b: Tensor, keep: bool) -> None:
 
 
 def _allocate(tensors: Tensors, d_loss: Tensor | None, want_dx: bool, want_dw: bool) -> list[Tensor]:
-    head, kept = _unpack(tensors)
-    tokens, (words, d) = head.target.numel(), head.w.shape
-    normed = d_loss is not None and kept is not None
+    head, saved = _unpack(tensors)
+    tokens, (vocab_size, d) = head.target.numel(), head.w.shape
+    normed = d_loss is not None and saved is not None
     like: dict[str, Any] = {"dtype": torch.float32, "device": head.w.device}
-    shapes = [(tokens,), (tokens if want_dx or normed else 0, d), (words if want_dw else 0, d)]
+    shapes = [(tokens,), (tokens if want_dx or normed else 0, d), (vocab_size if want_dw else 0, d)]
     return [torch.empty(shape, **like) for shape in shapes] + [torch.zeros(d * normed, **like) for _ in range(2)]
 
 
@@ -188,10 +193,10 @@ def _check_target(target: Tensor, x: Tensor, reduction: str) -> None:
         raise ValueError(f"`target` is on {target.device}, but `x` is on {x.device}. Move one of them.")
 
 
-def _check_range(target: Tensor, counted: Tensor, words: int) -> None:
+def _check_range(target: Tensor, counted: Tensor, vocab_size: int) -> None:
     """A target that matches no column would pick a logit of 0, and give a plausible loss."""
-    outside = counted & ((target < 0) | (target >= words))
-    message = f"A target is outside the vocabulary, 0 to {words - 1}, and is not `ignore_index`"
+    outside = counted & ((target < 0) | (target >= vocab_size))
+    message = f"A target is outside the vocabulary, 0 to {vocab_size - 1}, and is not `ignore_index`"
     if target.is_cuda:
         torch._assert_async(~outside.any(), message)  # on the device, so that the host need not wait
     elif outside.any():

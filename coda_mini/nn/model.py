@@ -15,7 +15,7 @@ IGNORED = -100  # a label that does not count
 
 @dataclasses.dataclass(frozen=True)
 class Architecture:
-    words: int
+    vocab_size: int
     d: int
     ffn: int
     layers: int
@@ -68,7 +68,7 @@ class Block(nn.Module):
         self.down = nn.Linear(arch.ffn, arch.d, arch.mlp_bias)
         self.next_norm = _norm_module(arch)
         self.qkv = None if last else nn.Linear(arch.d, sum(arch.qkv_widths), arch.qkv_bias)
-        self.head = nn.Linear(arch.d, arch.words, bias=False) if last and not arch.tied else None
+        self.head = nn.Linear(arch.d, arch.vocab_size, bias=False) if last and not arch.tied else None
 
     def forward(
         self,
@@ -80,14 +80,14 @@ class Block(nn.Module):
     ) -> Any:
         """Returns q, k, v and x. The last block returns the loss if it has a target, or else the logits."""
         mlp_norm, next_norm = _norm(self.mlp_norm), _norm(self.next_norm)
-        stream = autograd.add_residual(attention, self.out.weight, self.out.bias, x, mlp_norm)  # GEMM 1
-        stream = autograd.mlp(stream, mlp_norm, self.up, self.activation, self.down, next_norm)  # GEMMs 2 and 3
+        state = autograd.add_residual(attention, self.out.weight, self.out.bias, x, mlp_norm)  # GEMM 1
+        state = autograd.mlp(state, mlp_norm, self.up, self.activation, self.down, next_norm)  # GEMMs 2 and 3
         if self.qkv is not None:
-            return autograd.norm_qkv(stream, next_norm, self.qkv, self.qkv_widths, angles)  # GEMM 4
+            return autograd.norm_qkv(state, next_norm, self.qkv, self.qkv_widths, angles)  # GEMM 4
         head: Any = tied_head if self.head is None else self.head.weight
         if target is None:
-            return autograd.norm_linear(stream, next_norm, head, None)[0]
-        return loss.cross_entropy(stream, next_norm, head, target, IGNORED)
+            return autograd.norm_linear(state, next_norm, head, None)[0]
+        return loss.cross_entropy(state, next_norm, head, target, IGNORED)
 
 
 class Model(nn.Module):
@@ -98,7 +98,7 @@ class Model(nn.Module):
     def __init__(self, arch: Architecture, frequencies: Tensor) -> None:
         super().__init__()
         self.arch = arch
-        self.embedding = nn.Embedding(arch.words, arch.d, arch.padding_index)
+        self.embedding = nn.Embedding(arch.vocab_size, arch.d, arch.padding_index)
         self.position_embedding = nn.Embedding(arch.positions, arch.d) if arch.gpt2 else None
         self.norm = _norm_module(arch)
         self.qkv = nn.Linear(arch.d, sum(arch.qkv_widths), arch.qkv_bias)
@@ -126,9 +126,9 @@ class Model(nn.Module):
         if self.position_embedding is not None:
             x = x + self.position_embedding(positions)
         norm = _norm(self.norm)
-        stream = autograd.add_residual(None, self.qkv.weight, None, x, norm)
-        angles = None if self.arch.gpt2 else self.angles(positions, len(input_ids), stream.h.dtype)
-        *qkv, x = autograd.norm_qkv(stream, norm, self.qkv, self.arch.qkv_widths, angles)
+        state = autograd.add_residual(None, self.qkv.weight, None, x, norm)
+        angles = None if self.arch.gpt2 else self.angles(positions, len(input_ids), state.h.dtype)
+        *qkv, x = autograd.norm_qkv(state, norm, self.qkv, self.arch.qkv_widths, angles)
         *blocks, last = self.blocks
         for block in blocks:
             *qkv, x = block(self._attend(qkv, mask), x, angles)

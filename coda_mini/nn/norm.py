@@ -16,7 +16,7 @@ class Norm(NamedTuple):
     centred: bool  # LayerNorm, not RMSNorm
 
 
-class Stream(NamedTuple):
+class NormState(NamedTuple):
     """The residual x, with the first half of its norm done. The norm's output is scale · (h − offset · γ) + β."""
 
     x: Tensor  # [..., d]
@@ -27,7 +27,7 @@ class Stream(NamedTuple):
     offset: Tensor | None
 
 
-class Kept(NamedTuple):
+class SavedNorm(NamedTuple):
     """What a norm's backward pass needs. It does without h, which can be freed."""
 
     x: Tensor
@@ -37,8 +37,8 @@ class Kept(NamedTuple):
     beta: Tensor | None
 
 
-def keep(stream: Stream, norm: Norm) -> Kept:
-    return Kept(stream.x, stream.rstd, stream.mean, norm.gamma, norm.beta)
+def save_norm(state: NormState, norm: Norm) -> SavedNorm:
+    return SavedNorm(state.x, state.rstd, state.mean, norm.gamma, norm.beta)
 
 
 def present(**inputs: Any) -> dict[str, Any]:
@@ -48,7 +48,7 @@ def present(**inputs: Any) -> dict[str, Any]:
 
 def start_norm(
     a: Tensor | None, w: Tensor, bias: Tensor | None, residual: Tensor, norm: Norm, mean: Tensor | None = None
-) -> Stream:
+) -> NormState:
     """x = a Wᵀ + bias + residual, and the first half of its norm. `mean` is the residual's, if it is known.
 
     With no `a`, x is the residual itself, and `w` only gives the dtype of h.
@@ -75,13 +75,13 @@ def start_norm(
         offset = total[0] / d
         rstd, mean = torch.rsqrt((sumsq / d - offset * offset).clamp_min(0) + norm.eps), shift + offset
     if peak is None:
-        return Stream(x, h, rstd, None, mean, offset)
-    return Stream(x, h, rstd, rstd * peak, mean, None if offset is None else offset / peak)
+        return NormState(x, h, rstd, None, mean, offset)
+    return NormState(x, h, rstd, rstd * peak, mean, None if offset is None else offset / peak)
 
 
-def row_terms(stream: Stream) -> dict[str, Any]:
+def row_terms(state: NormState) -> dict[str, Any]:
     """What the next GEMM's epilogue needs for each row, to finish the norm."""
-    return present(rstd=stream.rstd if stream.scale is None else stream.scale, mean=stream.offset)
+    return present(rstd=state.rstd if state.scale is None else state.scale, mean=state.offset)
 
 
 def column_terms(norm: Norm, w: Tensor, bias: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
@@ -94,21 +94,26 @@ def column_terms(norm: Norm, w: Tensor, bias: Tensor | None) -> tuple[Tensor | N
 
 
 def norm_backward(
-    dz: Tensor, sums: list[Tensor], w: Tensor, kept: Kept, d_residual: Tensor | None, dtype: torch.dtype | None = None
+    dz: Tensor,
+    sums: list[Tensor],
+    w: Tensor,
+    saved: SavedNorm,
+    d_residual: Tensor | None,
+    dtype: torch.dtype | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
     """From the gradient of z = norm(x) Wᵀ to dx (in `dtype`, or else x's), norm(x), dγ and dβ.
 
     `sums` are s and m (see `epilogues`), from the step that made dz. With them this is one GEMM.
     With none, the GEMM finds them, and the norm's backward needs a pass of its own.
     """
-    inputs = present(x=kept.x, gamma=kept.gamma, rstd=kept.rstd, mean=kept.mean)
+    inputs = present(x=saved.x, gamma=saved.gamma, rstd=saved.rstd, mean=saved.mean)
     D = None
     if not sums:
         D, *sums = gemm(dz, w.T, epilogues.norm_statistics, **inputs)
     inputs.update(present(s=sums[0], d=w.shape[1], d_residual=d_residual))
-    epilogue, out = epilogues.rmsnorm_backward, [dtype or kept.x.dtype, w.dtype, None]
-    if kept.mean is not None:
+    epilogue, out = epilogues.rmsnorm_backward, [dtype or saved.x.dtype, w.dtype, None]
+    if saved.mean is not None:
         epilogue, out = epilogues.layernorm_backward, [*out, None]
-        inputs.update(present(m=sums[1], beta=kept.beta))
+        inputs.update(present(m=sums[1], beta=saved.beta))
     results = gemm(dz, w.T, epilogue, out=out, **inputs) if D is None else epilogue.apply(D, out=out, **inputs)
-    return results[0], results[1], results[2], None if kept.beta is None else results[3]
+    return results[0], results[1], results[2], None if saved.beta is None else results[3]

@@ -78,7 +78,7 @@ def _recorded(suites: Sequence[str], cases: Sequence[str]) -> list[Record]:
 def _run(suites: Sequence[str], cases: Sequence[str], target: Path | None) -> Iterator[Record]:
     import torch
 
-    from coda_mini.measure.benchmark import qualify, time_contest
+    from coda_mini.measure.benchmark import time_benchmark, validate
 
     if not torch.cuda.is_available():
         raise BenchError("Benchmarks need an NVIDIA GPU, and PyTorch sees none. Try `coda-mini bench --recorded`.")
@@ -95,13 +95,13 @@ def _run(suites: Sequence[str], cases: Sequence[str], target: Path | None) -> It
         torch.compiler.reset()  # each case gets code specialised for its own shapes
         with progress_bar(f"{suite} / {case}") as progress:
             try:
-                contest = build("cuda")
-                result = time_contest(
-                    contest, qualify(contest, progress), suite, case, progress=progress, seconds=SECONDS
+                benchmark = build("cuda")
+                result = time_benchmark(
+                    benchmark, validate(benchmark, progress), suite, case, progress=progress, seconds=SECONDS
                 )
             except torch.OutOfMemoryError:
                 raise BenchError(f"{suite} / {case} does not fit in this GPU's memory. Choose with --case.") from None
-        del contest
+        del benchmark
         torch.cuda.empty_cache()
         yield result
     yield from _run_lessons([notebook for notebook in notebooks if not cases or notebook.stem in cases])

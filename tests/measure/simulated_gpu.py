@@ -74,12 +74,12 @@ class SimulatedGpu:
         monkeypatch.setattr(cuda_graphs, "_recover", lambda graph, pool: self.log.append("recovered"))
         monkeypatch.setattr(card, "_measured", {0: Ceilings("Simulated", 1e9, 1e12)})
 
-        def qualify(*args):
-            heat = benchmark.qualify(*args)
-            heat.gpu = torch.device("cuda")
-            return heat
+        def validate(*args):
+            validation = benchmark.validate(*args)
+            validation.gpu = torch.device("cuda")
+            return validation
 
-        monkeypatch.setattr("coda_mini.course.race.qualify", qualify)
+        monkeypatch.setattr("coda_mini.course.race.validate", validate)
 
     def launch(self, name, ms):
         if self.capturing is not None:

@@ -8,15 +8,15 @@ import tempfile
 
 import pytest
 
-from coda_mini.measure.gpu_lock import turn
+from coda_mini.measure.gpu_lock import lock_gpu
 
 # The hook applies fs.protected_regular, which most distributions turn on, whatever this kernel's setting.
 LEARNER = """
 import os, sys, tempfile
-from coda_mini.measure.gpu_lock import turn
+from coda_mini.measure.gpu_lock import lock_gpu
 
 tempfile.tempdir, user = sys.argv[1], int(sys.argv[2])
-with turn(f"rehearsal-{user}", print):  # imports all that it needs, while Python's own files can be read
+with lock_gpu(f"rehearsal-{user}", print):  # imports all that it needs, while Python's own files can be read
     pass
 
 def protected_regular(event, arguments):
@@ -30,7 +30,7 @@ os.umask(0o077)
 os.setgroups([])
 os.setgid(user)
 os.setuid(user)
-with turn("card", lambda waited: print("waiting", flush=True)):
+with lock_gpu("card", lambda waited: print("waiting", flush=True)):
     print("held", flush=True)
     sys.stdin.read()
 """
@@ -60,9 +60,9 @@ def test_turns_nest_and_an_error_ends_one(tmp_path, monkeypatch):
     def never(waited):
         raise AssertionError("waited for itself")
 
-    with pytest.raises(ZeroDivisionError), turn("card", never), turn("card", never):
+    with pytest.raises(ZeroDivisionError), lock_gpu("card", never), lock_gpu("card", never):
         raise ZeroDivisionError
     with (tmp_path / "coda-mini-gpu-card.lock").open() as file:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        with pytest.raises(AssertionError, match="waited"), turn("card", never):
+        with pytest.raises(AssertionError, match="waited"), lock_gpu("card", never):
             pass

@@ -8,7 +8,7 @@ import torch
 
 from coda_mini.measure import timing
 from coda_mini.measure.card import ceilings
-from coda_mini.measure.gpu_lock import turn
+from coda_mini.measure.gpu_lock import lock_gpu
 from coda_mini.measure.timing import time_all
 from tests.measure.simulated_gpu import SimulatedGpu
 
@@ -99,9 +99,9 @@ def test_timing_without_a_gpu_is_refused(monkeypatch):
 def test_a_waiter_says_so_and_outlives_a_killed_holder(tmp_path):
     hold = f"""
 import tempfile, time
-from coda_mini.measure.gpu_lock import turn
+from coda_mini.measure.gpu_lock import lock_gpu
 tempfile.tempdir = {str(tmp_path)!r}
-with turn("card", print):
+with lock_gpu("card", print):
     print("held", flush=True)
     time.sleep(60)
 """
@@ -109,9 +109,9 @@ with turn("card", print):
         try:
             assert holder.stdout.readline() == "held\n"
             waits = []
-            with turn("another-card", waits.append):
+            with lock_gpu("another-card", waits.append):
                 assert waits == []
-            with turn("card", lambda waited: (waits.append(waited), holder.kill())):
+            with lock_gpu("card", lambda waited: (waits.append(waited), holder.kill())):
                 assert waits and holder.wait(5) != 0
         finally:
             holder.kill()

@@ -34,7 +34,7 @@ def toy_suite(monkeypatch):
 
     def case(ms):
         entry = gpu.costing("coda", ms, torch.sin)
-        return lambda device: benchmark.Contest({"coda": entry}, (torch.ones(3),), floor=gpu.costing("floor", 5))
+        return lambda device: benchmark.Benchmark({"coda": entry}, (torch.ones(3),), floor=gpu.costing("floor", 5))
 
     monkeypatch.setattr(suites, "names", lambda: ["kernel"])
     monkeypatch.setattr(suites, "cases", lambda suite: {"a": case(6), "c": case(7)})

@@ -16,7 +16,7 @@ from coda_mini.judge.verifier.case_suite import Exam
 from coda_mini.judge.verifier.cases import ORDINARY, RAGGED_ROWS, Case
 from coda_mini.judge.verifier.report import Report
 from coda_mini.judge.verifier.task import TaskError, read_source
-from coda_mini.measure.gpu_lock import turn
+from coda_mini.measure.gpu_lock import lock_gpu
 
 SLOW_SECONDS = 300  # for what is not the candidate's doing: starting Python, and torch.compile
 # The reason for each way in which the runner stops a child.
@@ -86,7 +86,7 @@ class Sitting:
 
     def _time(self, gpu: Any) -> None:
         truth = self.exam.truths[-1]
-        with turn(str(gpu.uuid), lambda _: None):  # the child has a temporary folder, and so a lock, of its own
+        with lock_gpu(str(gpu.uuid), lambda _: None):  # the child has a temporary folder, and so a lock, of its own
             seen = self._ask("time", truth.case, duration=1.0 if self.peers else 0.25)
         acceptance_rules.check_values(seen, truth)
         card = self.card | {"major": gpu.major, "l2_bytes": gpu.L2_cache_size}

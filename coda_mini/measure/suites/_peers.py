@@ -45,7 +45,7 @@ def cos_sin(arch: Architecture, positions: int, device: str) -> tuple[Tensor, Te
     return angles.cos().bfloat16(), angles.sin().bfloat16()
 
 
-def turn_halves(y: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+def rope_on_halves(y: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """RoPE as transformers lays it out, on y of [batch, positions, heads · head size]."""
     first, second = y.unflatten(-1, (-1, 2 * cos.shape[1])).chunk(2, -1)
     cos, sin = cos[:, None], sin[:, None]

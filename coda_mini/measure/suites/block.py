@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from coda_mini.measure.benchmark import Contest
+from coda_mini.measure.benchmark import Benchmark
 from coda_mini.measure.suites._peers import (
     SEQUENCE,
     SIZES,
@@ -19,7 +19,7 @@ from coda_mini.measure.suites._peers import (
     has_liger,
     passes,
     randn,
-    turn_halves,
+    rope_on_halves,
 )
 from coda_mini.nn.convert import interleaved, qkv_order
 from coda_mini.nn.model import Architecture, Block
@@ -30,7 +30,7 @@ from coda_mini.runtime.config import Config, preferring
 
 def block(
     device: str, *, arch: Architecture, backward: bool, tokens: int = TOKENS, leave_out: tuple[str, ...] = ()
-) -> Contest:
+) -> Benchmark:
     """PyTorch and Liger get the layouts that suit them: gate rows then up rows, and RoPE on halves of a head."""
     d, ffn, widths = arch.d, arch.ffn, arch.qkv_widths
     lead = (tokens // SEQUENCE, SEQUENCE) if tokens % SEQUENCE == 0 else (1, tokens)
@@ -48,7 +48,7 @@ def block(
         gate, up = (F.rms_norm(x, (d,), gamma1, arch.eps) @ w_up.T).chunk(2, -1)
         x = x + (F.silu(gate) * up) @ w_down.T
         q, k, v = (F.rms_norm(x, (d,), gamma2, arch.eps) @ w_qkv.T).split(widths, -1)
-        return turn_halves(q, cos, sin), turn_halves(k, cos, sin), v, x
+        return rope_on_halves(q, cos, sin), rope_on_halves(k, cos, sin), v, x
 
     theirs = [attention, x, w_out, gamma1, w_up, w_down, gamma2, w_qkv]
     contestants = {
@@ -91,7 +91,7 @@ def block(
 
     label = f"{tokens:,} tokens, bfloat16, d {d}, ffn {ffn}, {arch.heads} + {arch.kv_heads} heads of {arch.head_size}"
     chosen = {name: f for name, f in contestants.items() if name not in leave_out}
-    return Contest(chosen, floor=bare_gemms(tokens, shapes, backward, device), size=label, restate=restate)
+    return Benchmark(chosen, floor=bare_gemms(tokens, shapes, backward, device), size=label, restate=restate)
 
 
 def _unfused(epilogue: Any, a: Tensor, w: Tensor | None, inputs: Any, out: Any, _: Any, run: Any = gemm.run) -> Any:
@@ -113,7 +113,7 @@ def _liger(arch: Architecture, cos: Tensor, sin: Tensor, attention: Tensor, x: T
     return q.transpose(1, 2).flatten(2), k.transpose(1, 2).flatten(2), v, x
 
 
-CASES: dict[str, Callable[..., Contest]] = {
+CASES: dict[str, Callable[..., Benchmark]] = {
     f"{name}-{'fwdbwd' if backward else 'fwd'}": partial(block, arch=arch, backward=backward)
     for name, arch in SIZES.items()
     for backward in (False, True)

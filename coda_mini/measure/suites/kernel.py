@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from coda_mini import epilogues
-from coda_mini.measure.benchmark import Contest
-from coda_mini.measure.suites._peers import SEQUENCE, SIZES, TOKENS, cos_sin, randn, turn_halves
+from coda_mini.measure.benchmark import Benchmark
+from coda_mini.measure.suites._peers import SEQUENCE, SIZES, TOKENS, cos_sin, randn, rope_on_halves
 from coda_mini.nn.convert import qkv_order
 from coda_mini.nn.model import Architecture
 from coda_mini.runtime.api import gemm
@@ -19,37 +19,37 @@ from coda_mini.runtime.config import Config
 PORTABLE = Config(mainloop="portable")
 
 
-def plain(device: str, *, arch: Architecture, tokens: int = TOKENS) -> Contest:
+def plain(device: str, *, arch: Architecture, tokens: int = TOKENS) -> Benchmark:
     a, w = _operands(device, tokens, arch.d, arch.d)
-    return _contest(lambda a, w: a @ w.T, None, a, w, {})
+    return _benchmark(lambda a, w: a @ w.T, None, a, w, {})
 
 
-def residual(device: str, *, arch: Architecture, tokens: int = TOKENS) -> Contest:
+def residual(device: str, *, arch: Architecture, tokens: int = TOKENS) -> Benchmark:
     def eager(a: Tensor, w: Tensor, residual: Tensor, gamma: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         x = a @ w.T + residual
         return x, x * gamma, torch.linalg.vector_norm(x, dim=-1, dtype=torch.float32).square()  # no fp32 copy of x
 
     a, w = _operands(device, tokens, arch.d, arch.d)
     inputs = {"residual": torch.randn_like(a), "gamma": torch.rand_like(a[0]) + 0.5}
-    return _contest(eager, epilogues.add_residual, a, w, inputs)
+    return _benchmark(eager, epilogues.add_residual, a, w, inputs)
 
 
-def swiglu(device: str, *, arch: Architecture, tokens: int = TOKENS) -> Contest:
+def swiglu(device: str, *, arch: Architecture, tokens: int = TOKENS) -> Benchmark:
     def eager(a: Tensor, w: Tensor, rstd: Tensor) -> Tensor:
         gate, up = ((a @ w.T) * rstd[:, None].to(a.dtype)).chunk(2, dim=-1)
         return F.silu(gate) * up
 
     a, w = _operands(device, tokens, 2 * arch.ffn, arch.d)
-    return _contest(eager, epilogues.swiglu, a, w, {"rstd": _scales(a)}, {"w": _halves(w.T).T.contiguous()})
+    return _benchmark(eager, epilogues.swiglu, a, w, {"rstd": _scales(a)}, {"w": _halves(w.T).T.contiguous()})
 
 
-def rope(device: str, *, arch: Architecture, tokens: int = TOKENS) -> Contest:
+def rope(device: str, *, arch: Architecture, tokens: int = TOKENS) -> Benchmark:
     widths, order = arch.qkv_widths, qkv_order(arch).to(device)
     cos, sin = cos_sin(arch, min(tokens, SEQUENCE), device)
 
     def eager(a: Tensor, w: Tensor, rstd: Tensor, **_: Any) -> tuple[Tensor, ...]:
         q, k, v = ((a @ w.T) * rstd[:, None].to(a.dtype)).unflatten(0, (-1, len(cos))).split(widths, -1)
-        return turn_halves(q, cos, sin), turn_halves(k, cos, sin), v
+        return rope_on_halves(q, cos, sin), rope_on_halves(k, cos, sin), v
 
     a, w = _operands(device, tokens, sum(widths), arch.d)
     angles = torch.stack([cos, sin], -1).flatten(1), torch.arange(tokens, device=device).int() % len(cos)
@@ -58,10 +58,10 @@ def rope(device: str, *, arch: Architecture, tokens: int = TOKENS) -> Contest:
     def restate(y: Tensor) -> tuple[Tensor, ...]:
         return y[:, order.argsort()].unflatten(0, (-1, len(cos))).split(widths, -1)
 
-    return _contest(eager, epilogues.rope, a, w, inputs, {"w": w[order.argsort()]}, restate)
+    return _benchmark(eager, epilogues.rope, a, w, inputs, {"w": w[order.argsort()]}, restate)
 
 
-def swiglu_backward(device: str, *, arch: Architecture, tokens: int = TOKENS) -> Contest:
+def swiglu_backward(device: str, *, arch: Architecture, tokens: int = TOKENS) -> Benchmark:
     def eager(a: Tensor, w: Tensor, z: Tensor) -> tuple[Tensor, ...]:
         dy, (gate, up) = a @ w.T, z.chunk(2, -1)
         d_gate, d_up = torch.ops.aten.silu_backward(dy * up, gate), dy * F.silu(gate)
@@ -70,12 +70,12 @@ def swiglu_backward(device: str, *, arch: Architecture, tokens: int = TOKENS) ->
     a, w = _operands(device, tokens, arch.ffn, arch.d, transposed=True)
     z = randn(tokens, 2 * arch.ffn, device=device)
     theirs = {"z": _halves(z)}
-    return _contest(
+    return _benchmark(
         eager, epilogues.swiglu_backward, a, w, {"z": z}, theirs, lambda dz, s: (dz[:, ::2], dz[:, 1::2], s)
     )
 
 
-def rmsnorm_backward(device: str, *, arch: Architecture, tokens: int = TOKENS) -> Contest:
+def rmsnorm_backward(device: str, *, arch: Architecture, tokens: int = TOKENS) -> Benchmark:
     def eager(
         a: Tensor, w: Tensor, x: Tensor, gamma: Tensor, rstd: Tensor, s: Tensor, d: int, d_residual: Tensor
     ) -> tuple[Tensor, ...]:
@@ -87,19 +87,19 @@ def rmsnorm_backward(device: str, *, arch: Architecture, tokens: int = TOKENS) -
     a, w = _operands(device, tokens, arch.d, sum(arch.qkv_widths), transposed=True)
     x, d_residual = (randn(tokens, arch.d, device=device) for _ in range(2))
     inputs = {"x": x, "gamma": torch.rand_like(x[0]) + 0.5, "rstd": _scales(a), "s": _scales(a), "d": arch.d}
-    return _contest(eager, epilogues.rmsnorm_backward, a, w, inputs | {"d_residual": d_residual})
+    return _benchmark(eager, epilogues.rmsnorm_backward, a, w, inputs | {"d_residual": d_residual})
 
 
-def cross_entropy(device: str, *, arch: Architecture, tokens: int = TOKENS, words: int = 32_000) -> Contest:
+def cross_entropy(device: str, *, arch: Architecture, tokens: int = TOKENS, vocab_size: int = 32_000) -> Benchmark:
     def eager(a: Tensor, w: Tensor, target: Tensor, rstd: Tensor) -> Tensor:
         return F.cross_entropy((a @ w.T).float() * rstd[:, None], target, reduction="none")
 
-    a, w = _operands(device, tokens, words, arch.d)
-    inputs = {"target": torch.randint(words, (tokens,), device=device), "rstd": _scales(a)}
-    return _contest(eager, epilogues.cross_entropy, a, w, inputs, restate=lambda lse, picked: (lse - picked,))
+    a, w = _operands(device, tokens, vocab_size, arch.d)
+    inputs = {"target": torch.randint(vocab_size, (tokens,), device=device), "rstd": _scales(a)}
+    return _benchmark(eager, epilogues.cross_entropy, a, w, inputs, restate=lambda lse, picked: (lse - picked,))
 
 
-CASES: dict[str, Callable[..., Contest]] = {
+CASES: dict[str, Callable[..., Benchmark]] = {
     f"{size}-{build.__name__.replace('_', '-')}": partial(build, arch=SIZES[size])
     for size in ("d2048", "d4096")
     for build in (plain, residual, swiglu, rope, cross_entropy, swiglu_backward, rmsnorm_backward)
@@ -119,7 +119,7 @@ def _halves(x: Tensor) -> Tensor:
     return torch.cat([x[:, 0::2], x[:, 1::2]], 1)
 
 
-def _contest(
+def _benchmark(
     eager: Callable[..., Any],
     epilogue: Any,
     a: Tensor,
@@ -127,7 +127,7 @@ def _contest(
     inputs: dict[str, Any],
     theirs: dict[str, Tensor] | None = None,
     restate: Callable[..., Any] | None = None,
-) -> Contest:
+) -> Benchmark:
     """`theirs` are the arguments that PyTorch gets in the layout that suits it: halves, where we have neighbours."""
 
     def peer(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -143,7 +143,7 @@ def _contest(
         "coda": lambda a, w: gemm(a, w, epilogue, **inputs),
     }
     (M, K), N = a.shape, w.shape[0]
-    return Contest(
+    return Benchmark(
         peers | ours,
         (a, w),
         floor=lambda a, w: a @ w.T,

@@ -8,13 +8,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from coda_mini.functional import linear_cross_entropy
-from coda_mini.measure.benchmark import Contest
+from coda_mini.measure.benchmark import Benchmark
 from coda_mini.measure.suites._peers import TOKENS, bare_gemms, has_liger, passes, randn
 
 
-def loss(device: str, *, d: int, words: int, tokens: int = TOKENS) -> Contest:
-    x, w = randn(tokens, d, device=device), randn(words, d, device=device, scale=d**-0.5)
-    target = torch.randint(words, (tokens,), device=device)
+def loss(device: str, *, d: int, vocab_size: int, tokens: int = TOKENS) -> Benchmark:
+    x, w = randn(tokens, d, device=device), randn(vocab_size, d, device=device, scale=d**-0.5)
+    target = torch.randint(vocab_size, (tokens,), device=device)
 
     def eager(x: Tensor, w: Tensor, target: Tensor) -> Tensor:
         return F.cross_entropy((x @ w.T).float(), target)
@@ -26,9 +26,9 @@ def loss(device: str, *, d: int, words: int, tokens: int = TOKENS) -> Contest:
         functions["liger"] = liger_fused_linear_cross_entropy
     functions["coda"] = linear_cross_entropy
 
-    floor = bare_gemms(tokens, [(words, d)], True, device)
+    floor = bare_gemms(tokens, [(vocab_size, d)], True, device)
     contestants = {name: passes(partial(f, target=target), [x, w], None, True) for name, f in functions.items()}
-    return Contest(contestants, floor=floor, size=f"{tokens:,} tokens, bfloat16, d {d}, {words:,} words")
+    return Benchmark(contestants, floor=floor, size=f"{tokens:,} tokens, bfloat16, d {d}, {vocab_size:,} words")
 
 
-CASES: dict[str, Callable[..., Contest]] = {"d2048-loss": partial(loss, d=2048, words=128_256)}
+CASES: dict[str, Callable[..., Benchmark]] = {"d2048-loss": partial(loss, d=2048, vocab_size=128_256)}

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 
-from coda_mini.measure.benchmark import Contest
+from coda_mini.measure.benchmark import Benchmark
 from coda_mini.measure.suites._peers import SIZES
 from coda_mini.measure.suites.block import block
 from coda_mini.nn.model import Architecture
 
 _forward = partial(block, backward=False, leave_out=("compile", "unfused", "portable"))
 
-CASES: dict[str, Callable[..., Contest]] = {
+CASES: dict[str, Callable[..., Benchmark]] = {
     **{f"tokens-{n}": partial(_forward, arch=SIZES["d2048"], tokens=n) for n in (1, 128, 1024, 4096, 163_840)},
     **{
         f"width-{d}": partial(_forward, arch=Architecture(0, d, 4 * d, 1, d // 64, d // 256, 64))

@@ -9,21 +9,26 @@ from unittest import mock
 import torch
 from torch import Tensor
 
-from coda_mini.measure.benchmark import Contest
+from coda_mini.measure.benchmark import Benchmark
 from coda_mini.measure.suites._peers import SEQUENCE, SIZES, TOKENS, bare_gemms, has_liger
 from coda_mini.nn.convert import from_hf
 from coda_mini.nn.model import Architecture
 
 
-def train(device: str, *, arch: Architecture, layers: int, words: int, tokens: int = TOKENS) -> Contest:
+def train(device: str, *, arch: Architecture, layers: int, vocab_size: int, tokens: int = TOKENS) -> Benchmark:
     import transformers
 
-    sizes = {"hidden_size": arch.d, "intermediate_size": arch.ffn, "num_hidden_layers": layers, "vocab_size": words}
+    sizes = {
+        "hidden_size": arch.d,
+        "intermediate_size": arch.ffn,
+        "num_hidden_layers": layers,
+        "vocab_size": vocab_size,
+    }
     heads = {"num_attention_heads": arch.heads, "num_key_value_heads": arch.kv_heads}
     config = transformers.LlamaConfig(**sizes, **heads, tie_word_embeddings=True, use_cache=False)
     with torch.device(device):
         hf = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-    ids = torch.randint(words, (max(1, tokens // SEQUENCE), min(tokens, SEQUENCE)), device=device)
+    ids = torch.randint(vocab_size, (max(1, tokens // SEQUENCE), min(tokens, SEQUENCE)), device=device)
 
     def stepper(model: Any, forward: Callable[..., Tensor]) -> Callable[[], Tensor]:
         # A learning rate of 0 does the same work, and keeps everyone's loss comparable.
@@ -47,9 +52,11 @@ def train(device: str, *, arch: Architecture, layers: int, words: int, tokens: i
     contestants["coda"] = stepper(from_hf(hf), loss_of)
 
     shapes = [(arch.d, arch.d), (2 * arch.ffn, arch.d), (arch.d, arch.ffn), (sum(arch.qkv_widths), arch.d)]
-    block, head = bare_gemms(tokens, shapes, True, device), bare_gemms(tokens, [(words, arch.d)], True, device)
+    block, head = bare_gemms(tokens, shapes, True, device), bare_gemms(tokens, [(vocab_size, arch.d)], True, device)
     label = f"{tokens:,} tokens, bfloat16, {sum(p.numel() for p in hf.parameters()) / 1e9:.2f} billion parameters"
-    return Contest(contestants, floor=lambda: [f() for f in [block] * layers + [head]], size=label, whole_program=True)
+    return Benchmark(
+        contestants, floor=lambda: [f() for f in [block] * layers + [head]], size=label, whole_program=True
+    )
 
 
 def _compiled_by_layer(model: Any, ids: Tensor) -> Callable[[Any], Tensor]:
@@ -76,4 +83,6 @@ def _with_liger(model: Any, step: Callable[[], Tensor]) -> Callable[[], Tensor]:
     return mock.patch.object(modeling_llama, "apply_rotary_pos_emb", rope)(step)
 
 
-CASES: dict[str, Callable[..., Contest]] = {"llama-1b": partial(train, arch=SIZES["d2048"], layers=16, words=128_256)}
+CASES: dict[str, Callable[..., Benchmark]] = {
+    "llama-1b": partial(train, arch=SIZES["d2048"], layers=16, vocab_size=128_256)
+}

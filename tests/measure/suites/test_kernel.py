@@ -1,7 +1,7 @@
 import pytest
 
 from coda_mini.measure import suites
-from coda_mini.measure.benchmark import qualify
+from coda_mini.measure.benchmark import validate
 from coda_mini.nn.model import Architecture
 
 TOKENS, D, FFN = 40, 64, 96
@@ -11,12 +11,16 @@ WIDTHS = {"plain": 0, "residual": D, "swiglu": 2 * FFN, "rope": 128, "swiglu-bac
 
 @pytest.mark.parametrize("case", WIDTHS)
 def test_contestants_agree_and_the_control_pays_one_round_trip(case):
-    heat = qualify(suites.cases("kernel")[f"d2048-{case}"]("cpu", tokens=TOKENS, arch=ARCH))
-    assert list(heat.errors) == ["eager", "unfused", "portable", "coda"]
-    extra = heat.counts["unfused"].bytes - heat.counts["coda"].bytes
+    validation = validate(suites.cases("kernel")[f"d2048-{case}"]("cpu", tokens=TOKENS, arch=ARCH))
+    assert list(validation.errors) == ["eager", "unfused", "portable", "coda"]
+    extra = validation.counts["unfused"].bytes - validation.counts["coda"].bytes
     assert extra == pytest.approx(2 * TOKENS * WIDTHS[case] * 2, rel=0.05)
 
 
 def test_the_fused_loss_agrees_and_stores_no_logits():
-    heat = qualify(suites.cases("kernel")["d2048-cross-entropy"]("cpu", tokens=TOKENS, arch=ARCH, words=500))
-    assert heat.counts["unfused"].bytes - heat.counts["coda"].bytes == pytest.approx(2 * TOKENS * 500 * 2, rel=0.05)
+    validation = validate(
+        suites.cases("kernel")["d2048-cross-entropy"]("cpu", tokens=TOKENS, arch=ARCH, vocab_size=500)
+    )
+    assert validation.counts["unfused"].bytes - validation.counts["coda"].bytes == pytest.approx(
+        2 * TOKENS * 500 * 2, rel=0.05
+    )
