@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from coda_mini.course.figures.widget_snapshot import WIDGET_VIEW
+from coda_mini.course.figures.widget_snapshot import WIDGET_VIEW, as_still_pictures
 
 Output = dict[str, Any]
 
@@ -30,7 +30,7 @@ def scrub(text: str) -> str:
 
 def clean(outputs: list[Output]) -> list[Output]:
     joined: list[Output] = []
-    for output in outputs:
+    for output in as_still_pictures(outputs):
         # Where one message of a stream ends and the next begins depends on timing.
         if joined and "name" in output and joined[-1].get("name") == output["name"]:
             joined[-1] = {**output, "text": joined[-1]["text"] + output["text"]}

@@ -54,4 +54,6 @@ def test_a_script_becomes_a_clean_notebook_and_its_exercises_the_same_each_time(
 def test_a_widget_is_stored_as_its_picture():
     picture = {"image/png": "AAAA", "text/plain": ["Box()"]}
     live = {"output_type": "display_data", "data": {WIDGET_VIEW: {}, "image/png": "AAAA", "text/plain": "Box()"}}
-    assert outputs.clean([live]) == [{"output_type": "display_data", "data": picture}]
+    note, still = outputs.clean([live])
+    assert "Run the cell" in note["data"]["text/markdown"][0]
+    assert still == {"output_type": "display_data", "data": picture}

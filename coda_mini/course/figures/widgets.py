@@ -12,6 +12,7 @@ from typing import Any
 import ipywidgets
 
 from coda_mini.course.figures.style import Picture
+from coda_mini.course.figures.widget_snapshot import WIDGET_VIEW
 
 _WHOLE_LABEL = {"description_width": "initial"}
 _PICTURES_KEPT = 256
@@ -68,7 +69,9 @@ class Explorer:
 
     def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         data, metadata = self.picture._repr_mimebundle_()
-        return self.widget._repr_mimebundle_() | data, metadata
+        # Written out, because ipywidgets 7, which Colab has, gives a widget no `_repr_mimebundle_`.
+        view = {"version_major": 2, "version_minor": 0, "model_id": self.widget.model_id}
+        return {WIDGET_VIEW: view} | data, metadata
 
 
 def explore(draw: Callable[..., Picture], /, **controls: Any) -> Explorer:

@@ -44,9 +44,31 @@ def test_a_control_must_start_at_one_of_its_options():
         widgets.slider("size", [2, 4], 3)
 
 
-def test_saving_drops_only_the_widgets_that_have_a_picture():
-    ours, theirs = {"image/png": "", widget_snapshot.WIDGET_VIEW: {}}, {widget_snapshot.WIDGET_VIEW: {}}
-    cells = [{"outputs": [{"data": ours}, {"data": theirs}, {"text": ""}]}, {"source": ""}]
-    widget_snapshot.keep_pictures(model={"type": "notebook", "content": {"cells": cells}}, path="a.ipynb")
-    widget_snapshot.keep_pictures(model={"type": "file", "content": "text"}, path="a.txt")
-    assert list(ours) == ["image/png"] and list(theirs) == [widget_snapshot.WIDGET_VIEW]
+def saved(outputs, **metadata):
+    """The data of a cell's outputs once the server has saved them."""
+    notebook = {"cells": [{"outputs": [{"data": data} for data in outputs]}, {"source": ""}], "metadata": metadata}
+    widget_snapshot.keep_pictures(model={"type": "notebook", "content": notebook}, path="a.ipynb")
+    return [output["data"] for output in notebook["cells"][0]["outputs"]]
+
+
+LIVE, CLOSED = ({widget_snapshot.WIDGET_VIEW: {"model_id": id}, "text/plain": "0%"} for id in ("a1", ""))
+
+
+def test_a_saved_widget_is_its_picture_under_one_note_however_often_it_is_saved():
+    note, picture = saved([LIVE | {"image/png": "AAAA"}])
+    assert note["text/markdown"] == widget_snapshot.STILL_PICTURE
+    assert picture == {"image/png": "AAAA", "text/plain": "0%"}
+    assert saved([note, picture]) == [note, picture]
+
+
+def test_widgets_with_no_picture_leave_one_note_unless_their_state_is_saved():
+    note, result = saved([LIVE, LIVE, {"text/plain": "42"}, LIVE])
+    assert (note["text/markdown"], result) == (widget_snapshot.NO_PICTURE, {"text/plain": "42"})
+    assert saved([CLOSED]) == []
+    assert saved([LIVE], widgets={}) == [LIVE]
+
+
+def test_a_file_that_is_no_notebook_is_saved_as_it_is():
+    model = {"type": "file", "content": "text"}
+    widget_snapshot.keep_pictures(model=model, path="a.txt")
+    assert model == {"type": "file", "content": "text"}
