@@ -26,6 +26,7 @@ _EXPORTS = {
     "course.race": "race",
     "course.tune": "tune",
     "course.checks": "check",
+    "workshop.reset": "stub",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 __all__ = list(_HOMES)

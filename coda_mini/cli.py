@@ -69,11 +69,13 @@ def lab(
 ) -> None:
     """Open the course in JupyterLab, copying it to DIR first. Your work there is never overwritten."""
     from coda_mini.workshop import course_copy, lab
+    from coda_mini.workshop.open_notebooks import ServerSilent, is_open
 
-    with _reported(course_copy.WorkspaceError):
+    with _reported(course_copy.WorkspaceError, ServerSilent):
         folder = folder or course_copy.find()
         for name in course_copy.update(folder):
-            print(f"Kept your {name}. The course has a newer one: to get it, move yours away and run this again.")
+            remedy = "close its tab in JupyterLab" if is_open(folder / name) else "move yours away"
+            print(f"Kept your {name}. The course has a newer one: to get it, {remedy} and run this again.")
         print(f"The course is in {folder.resolve()}. Stop JupyterLab with Ctrl-C.", flush=True)
         lab.launch(folder, course_copy.FIRST_LESSON, port=port, browser=browser)
 
@@ -123,23 +125,27 @@ def doctor(
 
 @app.command()
 def reset(
-    exercise: Annotated[str, typer.Argument(metavar="ID", help='The id in the check cell: coda.check("ID", ...).')],
+    exercise: Annotated[
+        str,
+        typer.Argument(metavar="ID", help='The id in coda.check("ID", ...). A lesson\'s number lists its ids.'),
+    ],
     folder: Annotated[
         Path | None,
         typer.Option("--course", exists=True, file_okay=False, help="Your copy of the course, if you are not in it."),
     ] = None,
 ) -> None:
-    """Back up an exercise's notebook, then restore that one exercise's stub."""
+    """Back up an exercise's notebook, then restore that one exercise. Close the notebook first."""
     from coda_mini.workshop import course_copy, notebook_io
+    from coda_mini.workshop.open_notebooks import ServerSilent
     from coda_mini.workshop.reset import reset_exercise
 
-    with _writing(
-        "Your notebook is unchanged, or is in backups/.", notebook_io.NotebookError, course_copy.WorkspaceError
-    ):
+    expected = notebook_io.NotebookError, course_copy.WorkspaceError, ServerSilent
+    with _writing("Your notebook is unchanged, or is in backups/.", *expected):
         notebook, backup = reset_exercise(exercise, folder or course_copy.find())
     if backup:
         print(f"Saved your notebook as {backup}")
-    print(f"Reset {exercise} in {notebook}\nIf it is open in JupyterLab, choose File > Reload Notebook from Disk.")
+    print(f"Reset {exercise} in {notebook}")
+    print("If an editor still has it open and asks which version to keep, keep the editor's, then reset again.")
 
 
 @app.command()

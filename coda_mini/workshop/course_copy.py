@@ -10,6 +10,7 @@ from coda_mini.files import write_atomically
 from coda_mini.paths import IS_INSTALLED, PACKAGE, SOURCE
 from coda_mini.workshop import notebook_io, stubs
 from coda_mini.workshop.folder_lock import sole_use_of
+from coda_mini.workshop.open_notebooks import ServerSilent, is_open
 
 _PARTS = ("lessons", "exercises", "solutions", "docs")
 
@@ -24,7 +25,7 @@ class WorkspaceError(ValueError):
     """A copy of the course cannot be used as asked. The message says what to do."""
 
 
-class _Prints(NamedTuple):
+class _Digests(NamedTuple):
     """Two digests of a file. JupyterLab saves a notebook that has only been run, which changes the first alone."""
 
     whole: str
@@ -57,7 +58,10 @@ def originals() -> dict[str, Path]:
 
 
 def update(folder: Path) -> list[str]:
-    """Copy what `folder` lacks, and renew what has not been edited. Returns the edited files that are out of date."""
+    """Copy what `folder` lacks, and renew what has not been edited. Returns the files that it left out of date.
+
+    Those have been edited, or are open in a browser, where they may have been.
+    """
     if folder.resolve() == SOURCE or (folder / "coda_mini" / "__init__.py").exists():
         return []  # a checkout is git's to update
     try:
@@ -66,12 +70,14 @@ def update(folder: Path) -> list[str]:
             _write_manifest(folder, copied)  # so that `find` knows a copy that was cut short
             try:
                 for name in copied.keys() - files.keys():
-                    if _prints_at(folder / name) == copied.pop(name):
+                    if not is_open(folder / name) and _digests_at(folder / name) == copied.pop(name):
                         (folder / name).unlink()
                 return [name for name, path in files.items() if not _renew(folder, name, _fresh(name, path), copied)]
             finally:
                 # After an interrupt too, or the next upgrade would take what this one renewed for edits.
                 _write_manifest(folder, copied)
+    except ServerSilent as error:
+        raise WorkspaceError(str(error)) from None
     except OSError as error:
         raise WorkspaceError(
             f"The course could not be copied to {folder}: {error.strerror}. Your work is unchanged. "
@@ -79,13 +85,23 @@ def update(folder: Path) -> list[str]:
         ) from None
 
 
-def _renew(folder: Path, name: str, content: bytes, copied: dict[str, _Prints]) -> bool:
-    """Bring one file up to date, and note that in `copied`. False if an edit stands in the way of a newer text."""
-    old, present, new = copied.get(name), _prints_at(folder / name), _prints(name, content)
-    if present is None or present == old or (old and present.text == old.text != new.text):
-        if present != new:
-            write_atomically(folder / name, content)
-    elif present.text != new.text:
+def _renew(folder: Path, name: str, content: bytes, copied: dict[str, _Digests]) -> bool:
+    """Bring one file up to date, and note that in `copied`. False if someone's work is in the way of a newer text."""
+    path = folder / name
+    old, present, new = copied.get(name), _digests_at(path), _digests(name, content)
+    if present is None:
+        write_atomically(path, content)
+    elif present.text == new.text:
+        has_newer_outputs = present == old and present != new
+        if has_newer_outputs and is_open(path):
+            return True  # `copied` stays as it is, so that a later run brings them
+        if has_newer_outputs:
+            write_atomically(path, content)
+    elif old is not None and present.text == old.text:
+        if is_open(path):
+            return False
+        write_atomically(path, content)
+    else:  # it has been edited
         return old is not None and old.text == new.text
     copied[name] = new
     return True
@@ -102,11 +118,11 @@ def _fresh(name: str, original: Path) -> bytes:
     return json.dumps(stubs.generate(solutions), indent=1).encode()
 
 
-def _prints_at(path: Path) -> _Prints | None:
-    return _prints(path.name, path.read_bytes()) if path.exists() else None
+def _digests_at(path: Path) -> _Digests | None:
+    return _digests(path.name, path.read_bytes()) if path.exists() else None
 
 
-def _prints(name: str, content: bytes) -> _Prints:
+def _digests(name: str, content: bytes) -> _Digests:
     text = content
     if name.endswith(".ipynb"):
         with suppress(notebook_io.NotebookError):
@@ -115,14 +131,14 @@ def _prints(name: str, content: bytes) -> _Prints:
                 for cell in notebook_io.parse(content, name)["cells"]
             ]
             text = json.dumps(written, sort_keys=True).encode()
-    return _Prints(*(hashlib.sha256(part).hexdigest()[:16] for part in (content, text)))
+    return _Digests(*(hashlib.sha256(part).hexdigest()[:16] for part in (content, text)))
 
 
-def _read_manifest(folder: Path) -> dict[str, _Prints]:
+def _read_manifest(folder: Path) -> dict[str, _Digests]:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         if manifest["format"] <= FORMAT:
-            files = {name: _Prints(**prints) for name, prints in manifest["files"].items()}
+            files = {name: _Digests(**digests) for name, digests in manifest["files"].items()}
             # A copy may come from someone else, and must not get a file outside it removed.
             return {name: files[name] for name in files if folder.resolve() in (folder / name).resolve().parents}
     except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
@@ -130,9 +146,9 @@ def _read_manifest(folder: Path) -> dict[str, _Prints]:
     raise WorkspaceError(f"{folder} was made by a later coda-mini. Upgrade this one, or name another folder.")
 
 
-def _write_manifest(folder: Path, copied: dict[str, _Prints]) -> None:
+def _write_manifest(folder: Path, copied: dict[str, _Digests]) -> None:
     """Writes only a change, so that a copy that is up to date still opens on a full disk."""
-    path, files = folder / MANIFEST, {name: prints._asdict() for name, prints in copied.items()}
+    path, files = folder / MANIFEST, {name: digests._asdict() for name, digests in copied.items()}
     content = json.dumps({"format": FORMAT, "files": files}, indent=1, sort_keys=True).encode()
     if not path.exists() or path.read_bytes() != content:
         write_atomically(path, content)

@@ -13,11 +13,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from coda_mini.course.blanks import has_blank
+from coda_mini.paths import SOURCE
 from coda_mini.workshop import notebook_io
 from coda_mini.workshop.notebook_io import FORMAT, Cell, Notebook, NotebookError
 
 BEGIN, END = "### BEGIN SOLUTION", "### END SOLUTION"
 BLANK = "...  # YOUR CODE HERE"
+
+_STARTING_AGAIN = """\
+**To start an exercise again,** run `coda.stub("{id}")` in a new cell, with the id from that exercise's check.
+You get a fresh stub, and keep what you wrote. If you have deleted a question or a check, save and close this notebook,
+then run `coda-mini reset {id}` in a terminal."""
 
 _STUB_LINE = re.compile(r"^(\s*)### STUB: ?(.*)$")
 _CHECK_CALL = re.compile(r"""^[^#\n]*\bcheck\(\s*["']([^"']+)["']\s*(?:,\s*(\w+))?""", re.MULTILINE)
@@ -80,11 +86,15 @@ def generate(solutions: Path) -> Notebook:
     """The untouched exercises for the notebook at `solutions`."""
     notebook = notebook_io.read(solutions)
     try:
-        exercises_in(notebook)
+        exercises = exercises_in(notebook)
         numbered = enumerate(notebook["cells"], start=1)
         cells = [_for_learner(cell, number) for number, cell in numbered if "solution" not in notebook_io.tags(cell)]
     except NotebookError as error:
         raise NotebookError(f"{solutions}: {error}") from None
+    # Only the course's own exercises can be looked up by their id, so an instructor's notebook gets no such advice.
+    is_the_courses = solutions.resolve().parent == SOURCE / "solutions"
+    if is_the_courses and exercises and cells[0]["cell_type"] == "markdown":
+        cells[0]["source"] += "\n\n" + _STARTING_AGAIN.format(id=exercises[0].id)
     return stamped({**notebook, "cells": cells})
 
 
