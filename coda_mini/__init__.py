@@ -4,7 +4,9 @@ Names load on first use, so importing the package is quick and needs neither tor
 """
 
 import importlib
+import os
 import sys
+import warnings
 from typing import Any
 
 import wrapt
@@ -48,4 +50,13 @@ def __dir__() -> list[str]:
 @wrapt.when_imported("triton")
 def _run_cpu_tensors_in_the_interpreter(_triton: object) -> None:
     """Runs now if Triton is loaded, or else as soon as it is, so the order of imports does not matter."""
-    importlib.import_module("coda_mini.interpreter.dispatch")
+    if os.environ.get("CODA_MINI_INTERPRETER") == "0":
+        return
+    try:
+        importlib.import_module("coda_mini.interpreter.dispatch").install()
+    except (ImportError, AttributeError) as error:  # it relies on private names, which a later Triton may drop
+        warnings.warn(
+            f"coda-mini's interpreter does not fit this version of Triton ({error}), so Triton is left as it is and "
+            "kernels cannot run on CPU tensors. Upgrade coda-mini, or set CODA_MINI_INTERPRETER=0 to hide this.",
+            stacklevel=1,
+        )

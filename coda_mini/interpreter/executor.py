@@ -1,126 +1,127 @@
-"""Runs one launch in Triton's interpreter, one program after another."""
+"""Runs one launch on a CPU, one program after another, with `triton.language` patched for as long as that takes."""
 
-import ast
 import contextlib
 import functools
-import inspect
 import itertools
-import textwrap
+import sys
 import threading
-import types
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import triton.language as tl
+from triton.language.semantic import TritonSemantic
 from triton.runtime import interpreter
+from triton.runtime.interpreter import InterpretedFunction, _implicit_cvt, _LangPatchScope, _patch_lang
 from triton.runtime.jit import JITFunction
 
-from coda_mini.interpreter import launch_trace, numerics
+from coda_mini.interpreter import launch_trace, numerics, reductions, syntax, undefined
+from coda_mini.interpreter.builder import Builder
+from coda_mini.interpreter.hazards import WatchedBuilder
 from coda_mini.interpreter.launch_trace import Launch, MissingFeature
 from coda_mini.interpreter.memory import Memory
 
 core = tl.core  # the interpreter patches the language modules that it finds among a function's globals
-JIT_TYPES = (JITFunction, interpreter.InterpretedFunction)  # the second, if TRITON_INTERPRET is set after all
-_NAMES_IN_REWRITTEN_CODE = "interpreter_semantic", "_InterpreterComparison"  # the second, from 3.9
+JIT_TYPES = (JITFunction, InterpretedFunction)  # the second, if TRITON_INTERPRET is set after all
 _interpreting = threading.Lock()  # the interpreter's state is global
 
 
-def interpret(launch: Launch) -> None:
-    launch.accesses = [] if launch_trace.watchers else None
-    memory = Memory(launch.accesses)
+def interpret(launch: Launch, num_warps: int, debug: bool) -> None:
+    """Run the launch. If it is watched, also fill in its accesses and hazards."""
     if not 1 <= len(launch.grid) <= 3:
         raise ValueError(f"A grid has one to three sizes, but {launch.name} was given {launch.grid}.")
+    if isinstance(launch.kernel, JITFunction) and launch.kernel.is_gluon():
+        raise MissingFeature(f"The CPU interpreter lacks Gluon, in which `{launch.name}` is written.")
     grid = (*launch.grid, 1, 1)[:3]
+    launch.accesses = [] if launch_trace.watchers else None
+    memory = Memory(launch)
+    builder = (Builder if launch.accesses is None else WatchedBuilder)(memory, num_warps, debug)
     annotations = launch.kernel.fn.__annotations__
-    with _interpreting, _interpreter_patches(memory), warnings.catch_warnings():
+    with _interpreting, _patched_language(builder), warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # numpy warns of overflow and NaN, and a GPU does not
         arguments = {
-            name: value if "constexpr" in str(annotations.get(name)) else _to_interpreter(name, value, memory)
+            name: _to_interpreter(name, value, str(annotations.get(name)), memory)
             for name, value in launch.arguments.items()
         }
-        interpreter.interpreter_builder.set_grid_dim(*grid)
+        builder.set_grid_dim(*grid)
         for z, y, x in itertools.product(*map(range, reversed(grid))):
             memory.program = (x, y, z)
-            interpreter.interpreter_builder.set_grid_idx(x, y, z)
+            builder.set_grid_idx(x, y, z)
             launch.kernel(**arguments)
+    if isinstance(builder, WatchedBuilder):
+        launch.hazards = builder.hazards()
 
 
-def _to_interpreter(name: str, value: Any, memory: Memory) -> Any:
+def _to_interpreter(name: str, value: Any, annotation: str, memory: Memory) -> Any:
+    if "constexpr" in annotation:
+        return value
     if isinstance(value, tuple):
-        items = [_to_interpreter(f"{name}[{i}]", item, memory) for i, item in enumerate(value)]
+        items = [_to_interpreter(f"{name}[{i}]", item, "", memory) for i, item in enumerate(value)]
         return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
-    if isinstance(value, bool | float):
-        return interpreter.interpreter_semantic.scalar_constant(value, tl.int1 if type(value) is bool else tl.float32)
-    converted = interpreter._implicit_cvt(value)
+    if isinstance(value, int | float):
+        return interpreter.interpreter_semantic.scalar_constant(value, _scalar_type(value, annotation))
+    converted = _implicit_cvt(value)
     for _, tensor in launch_trace.find_tensors(name, value):
         pointer = getattr(converted.handle, "base", converted.handle)  # a descriptor wraps its pointer
         pointer.data[0] = memory.place(name, tensor)
     return converted
 
 
-@functools.lru_cache(maxsize=512)
-def _rewrite(fn: Callable[..., Any]) -> types.CodeType:
-    """The function's definition, with assignments that make tensors of numbers, as the compiler's do."""
-    lines, first_line = inspect.getsourcelines(fn)
-    tree = ast.parse(textwrap.dedent("".join(lines)))
-    tree.body[0].decorator_list = []  # type: ignore[attr-defined]
-    tree = ast.fix_missing_locations(interpreter.ASTTransformer().visit(tree))
-    return compile(ast.increment_lineno(tree, first_line - 1), fn.__code__.co_filename, "exec")
+def _scalar_type(value: float, annotation: str) -> Any:
+    """The type that a number has as a kernel's argument. An annotation such as `n: tl.int64` overrides its own."""
+    declared = getattr(tl, annotation.rpartition(".")[2].replace("fp", "float").replace("bf16", "bfloat16"), None)
+    if isinstance(declared, tl.dtype):
+        return declared
+    if isinstance(value, bool | float):
+        return tl.int1 if isinstance(value, bool) else tl.float32
+    return tl.int32 if -(2**31) <= value < 2**31 else tl.int64 if value < 2**63 else tl.uint64
 
 
 @contextlib.contextmanager
-def _interpreter_patches(memory: Memory) -> Iterator[None]:
-    @functools.cache
-    def plain_function(fn: Any) -> Callable[..., Any]:
-        # A copy of the globals for each launch: it follows edited cells, and leaves nothing in the notebook.
-        scope = fn.__globals__ | inspect.getclosurevars(fn).nonlocals if fn.__closure__ else dict(fn.__globals__)
-        scope |= {name: getattr(interpreter, name, None) for name in _NAMES_IN_REWRITTEN_CODE}
-        defined: dict[str, Any] = {}
-        exec(_rewrite(fn), scope, defined)
-        return defined[fn.__name__]
+def _patched_language(builder: Builder) -> Iterator[None]:
+    as_python = functools.cache(syntax.as_python)
 
     def call(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return plain_function(kernel.fn)(*args, **kwargs)
+        function = as_python(kernel.fn)
+        return undefined.flip(function, *args, **kwargs) if kernel is tl.flip else function(*args, **kwargs)
 
-    patches = interpreter._patch_lang(interpret)
+    def as_number(tensor: Any) -> int:
+        builder.branch_on(tensor.handle)
+        return int(tensor.handle.data.item())
+
+    def as_bool(tensor: Any) -> bool:
+        # Triton's own `if other` asks whether a tensor was given, and must not take an `other` of 0 for none.
+        if tensor.handle.data.size > 1 or sys._getframe(1).f_globals["__name__"] == TritonSemantic.__module__:
+            return True
+        builder.branch_on(tensor.handle)
+        return bool(tensor.handle.data.item())
+
+    patches, tritons_patches = _LangPatchScope(), _LangPatchScope()
     try:
+        patches.set_attr(interpreter, "interpreter_builder", builder)
+        patches.set_attr(interpreter, "interpreter_semantic", TritonSemantic(builder))
+        patches.set_attr(interpreter, "_get_np_dtype", numerics.numpy_dtype)
+        tritons_patches = _patch_lang(interpret)
+        patch = tritons_patches.set_attr
         for jit_type in JIT_TYPES:
-            patches.set_attr(jit_type, "__call__", call)
+            patch(jit_type, "__call__", call)
         for name, member in list(vars(tl.tensor).items()):
-            if isinstance(member, JITFunction):  # such as x.sum()
-                patches.set_attr(tl.tensor, name, lambda *args, _member=member, **kwargs: _member(*args, **kwargs))
-        patches.set_attr(tl.tensor, "__index__", lambda self: int(self.handle.data.item()))  # for numpy 2.4
-        patches.set_attr(tl, "inline_asm_elementwise", _inline_asm)
-        _check_bounds(patches.set_attr, memory)
-        numerics.repair_bf16(patches.set_attr)
-        numerics.repair_comparisons(patches.set_attr)
+            if isinstance(member, JIT_TYPES):  # such as x.sum()
+                patch(tl.tensor, name, lambda *args, _member=member, **kwargs: _member(*args, **kwargs))
+        patch(tl.tensor, "__index__", as_number)
+        patch(tl.tensor, "__bool__", as_bool)
+        patch(tl.tensor, "T", property(tl.trans))
+        for owner in (tl, core, tl.tensor):
+            patch(owner, "reduce", reductions.reduce)
+            patch(owner, "associative_scan", reductions.associative_scan)
+        for owner in (tl, core):
+            patch(owner, "range", syntax.tensor_range)
+            patch(owner, "map_elementwise", _map_elementwise)
         yield
     finally:
+        tritons_patches.restore()
         patches.restore()
 
 
-def _inline_asm(asm: str, constraints: str, args: list[Any], *_: Any, **__: Any) -> Any:
-    if asm.startswith("rcp.approx"):  # the one instruction that the tile functions spell out
-        return 1.0 / args[0]
-    raise MissingFeature(f"The CPU interpreter cannot run inline assembly: {asm}")
-
-
-def _check_bounds(patch: Callable[[Any, str, Any], None], memory: Memory) -> None:
-    def guard(method: str, pointer_at: int, mask_at: int | None, write: bool) -> None:
-        unguarded = getattr(interpreter.interpreter_builder, method)
-
-        def guarded(*args: Any, **kwargs: Any) -> Any:
-            pointer = args[pointer_at]
-            mask = np.array(True) if mask_at is None else args[mask_at].data
-            itemsize = max(1, pointer.get_element_ty().primitive_bitwidth // 8)
-            real = interpreter.TensorHandle(memory.translate(pointer.data, mask, itemsize, write), pointer.dtype)
-            return unguarded(*args[:pointer_at], real, *args[pointer_at + 1 :], **kwargs)
-
-        patch(interpreter.InterpreterBuilder, method, staticmethod(guarded))
-
-    guard("create_masked_load", 0, 1, write=False)
-    guard("create_masked_store", 0, 2, write=True)
-    guard("create_atomic_rmw", 1, 3, write=True)
-    guard("create_atomic_cas", 0, None, write=True)
+def _map_elementwise(*args: Any, **kwargs: Any) -> Any:
+    raise MissingFeature("The CPU interpreter lacks `tl.map_elementwise`.")

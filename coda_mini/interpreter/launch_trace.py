@@ -40,6 +40,7 @@ class Launch:
     compiled: Any = None  # None in the interpreter
     accesses: list[Access] | None = None  # only in the interpreter
     hazards: list[Hazard] = dataclasses.field(default_factory=list)  # found only in the interpreter
+    indirect_tensors: dict[str, Any] = dataclasses.field(default_factory=dict)  # reached through a table of addresses
 
     @property
     def name(self) -> str:
@@ -50,7 +51,7 @@ class Launch:
         found = dict(item for name, value in self.arguments.items() for item in find_tensors(name, value))
         if self.epilogue:  # the Hopper mainloop is given some tensors a second time, for TMA
             return {name: x for name, x in found.items() if not name.startswith("staged")}
-        return found
+        return found | self.indirect_tensors
 
     @property
     def epilogue(self) -> Any:

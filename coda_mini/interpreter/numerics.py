@@ -1,66 +1,95 @@
-"""Arithmetic in which Triton's interpreter differs from a compiled kernel."""
+"""Arithmetic as a compiled kernel does it, where Triton's interpreter does it otherwise."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 import triton.language as tl
-from triton.runtime import interpreter
+from triton.runtime.interpreter import InterpreterBuilder, TensorHandle, _get_np_dtype
+
+# Triton's interpreter keeps these as unsigned integers, and does arithmetic on the bits.
+_NARROW_FLOATS = {
+    "bf16": ml_dtypes.bfloat16,
+    "fp8e4nv": ml_dtypes.float8_e4m3fn,
+    "fp8e5": ml_dtypes.float8_e5m2,
+    "fp8e4b8": ml_dtypes.float8_e4m3fnuz,
+    "fp8e5b16": ml_dtypes.float8_e5m2fnuz,
+}
 
 
-def repair_bf16(patch: Callable[[Any, str, Any], None]) -> None:
-    """The interpreter keeps bf16 as uint16, and does arithmetic on the bits. Give it a real bf16 type."""
-    bf16 = np.dtype(ml_dtypes.bfloat16)
-    numpy_dtype, convert_float = interpreter._get_np_dtype, interpreter._convert_float
-    native_load, native_store = interpreter._interpreter.load, interpreter._interpreter.store
-
-    @functools.cache
-    def dtype_of(scalar: Any) -> np.dtype:
-        return bf16 if scalar == tl.bfloat16 else numpy_dtype(scalar)
-
-    def get_dtype(dtype: Any) -> np.dtype:
-        return np.dtype(np.uint64) if dtype.scalar.is_ptr() else dtype_of(dtype.scalar)
-
-    def convert(data: np.ndarray, source: Any, target: Any, rounding: Any) -> np.ndarray:
-        if tl.bfloat16 in (source, target) and not (source.is_fp8() or target.is_fp8()):
-            return data.astype(get_dtype(target))
-        return convert_float(data, source, target, rounding)
-
-    def bits(data: np.ndarray) -> np.ndarray:  # from 3.9, the C++ behind loads and stores takes only numpy's own types
-        return data.view(np.uint16) if data.dtype == bf16 else data
-
-    def load(addresses: np.ndarray, mask: np.ndarray, other: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        return native_load(addresses, mask, bits(other), np.dtype(np.uint16) if dtype == bf16 else dtype).view(dtype)
-
-    def store(addresses: np.ndarray, values: np.ndarray, mask: np.ndarray) -> None:
-        native_store(addresses, bits(values), mask)
-
-    def constant(value: float) -> Any:
-        return interpreter.TensorHandle(np.array([value], bf16), tl.bfloat16)
-
-    def total(reduction: Any, x: Any) -> Any:
-        data = x.handle.data  # numpy would add bf16 one term at a time, far worse than a GPU's tree
-        wide = data.astype(np.float32) if data.dtype == bf16 else data
-        return reduction.to_tensor(wide.sum(reduction.axis, keepdims=reduction.keep_dims), x.dtype)
-
-    patch(interpreter, "_get_np_dtype", get_dtype)
-    patch(interpreter, "_convert_float", convert)
-    patch(interpreter._interpreter, "load", load)
-    patch(interpreter._interpreter, "store", store)
-    patch(interpreter.InterpreterBuilder, "get_bf16", staticmethod(constant))
-    patch(interpreter.ReduceOps, "sum", total)
+def numpy_dtype(dtype: Any) -> np.dtype:
+    return np.dtype(np.uint64) if dtype.scalar.is_ptr() else _numpy_dtype_named(dtype.scalar.name)
 
 
-def repair_comparisons(patch: Callable[[Any, str, Any], None]) -> None:
-    """The interpreter labels `i < n` with the type of `i`. Spread over a tile, it then stops being a mask."""
-    binary_op = interpreter.interpreter_builder.binary_op
+@functools.cache
+def _numpy_dtype_named(name: str) -> np.dtype:
+    return np.dtype(_NARROW_FLOATS.get(name) or _get_np_dtype(tl.dtype(name)))
 
-    def labelled(left: Any, right: Any, op: Any) -> Any:
-        result = binary_op(left, right, op)
+
+def bits(data: np.ndarray) -> np.ndarray:
+    return data.view(f"u{data.itemsize}")
+
+
+def convert_float(data: np.ndarray, target: Any, toward_zero: bool = False) -> np.ndarray:
+    """Rounds to the nearest value, with ties to even. To fp8 it saturates, as the hardware's conversion does."""
+    dtype = numpy_dtype(target)
+    wide = data if data.dtype == np.float64 else data.astype(np.float32, copy=False)
+    if target.is_fp8():
+        largest = float(ml_dtypes.finfo(dtype).max)
+        wide = np.clip(wide, -largest, largest)
+    rounded = wide.astype(dtype)
+    if toward_zero:
+        rounded_away = np.abs(rounded.astype(wide.dtype)) > np.abs(wide)
+        return (bits(rounded) - rounded_away).view(dtype)  # one less in the bits is the next float towards zero
+    return rounded
+
+
+class Arithmetic(InterpreterBuilder):
+    """Each `create_` method does at once what the compiler's builder would emit an instruction for."""
+
+    def get_bf16(self, value: float) -> Any:
+        return TensorHandle(np.array([value], ml_dtypes.bfloat16), tl.bfloat16)
+
+    def cast_impl(self, x: Any, target: Any) -> Any:
+        if target.scalar.is_fp8() and x.dtype.is_floating():
+            return TensorHandle(convert_float(x.data, target.scalar), target.scalar)
+        return TensorHandle(x.data.astype(numpy_dtype(target)), target.scalar)
+
+    def create_fp_to_fp(self, x: Any, target: Any, rounding: Any) -> Any:
+        if x.dtype.is_fp8e4b15() or target.scalar.is_fp8e4b15():  # Triton's own format, which numpy cannot hold
+            return super().create_fp_to_fp(x, target, rounding)
+        toward_zero = getattr(rounding, "name", None) == "RTZ"
+        return TensorHandle(convert_float(x.data, target.scalar, toward_zero), target.scalar)
+
+    def binary_op(self, left: Any, right: Any, op: Any) -> Any:
+        if left.data.dtype == bool and op in (np.add, np.subtract):
+            op = np.logical_xor  # a one-bit integer wraps around
+        result = super().binary_op(left, right, op)
         if result.data.dtype == bool:
-            result.dtype = tl.int1
+            result.dtype = tl.int1  # Triton labels `i < n` with the type of `i`, and a tile of that is no mask
         return result
 
-    patch(interpreter.InterpreterBuilder, "binary_op", staticmethod(labelled))
+    # Unless asked to propagate a NaN, these return the other operand.
+
+    def create_maxnumf(self, left: Any, right: Any) -> Any:
+        return self.binary_op(left, right, np.fmax)
+
+    def create_minnumf(self, left: Any, right: Any) -> Any:
+        return self.binary_op(left, right, np.fmin)
+
+    def create_clampf(self, x: Any, low: Any, high: Any, propagate_nan: Any) -> Any:
+        larger, smaller = (np.maximum, np.minimum) if propagate_nan == tl.PropagateNan.ALL else (np.fmax, np.fmin)
+        return TensorHandle(smaller(larger(x.data, low.data), high.data), x.dtype)
+
+    def create_fma(self, x: Any, y: Any, z: Any) -> Any:
+        if not z.dtype.is_floating():
+            return super().create_fma(x, y, z)
+        product = x.data.astype(np.float64) * y.data.astype(np.float64)  # not rounded, up to fp32
+        return TensorHandle((product + z.data.astype(np.float64)).astype(z.data.dtype), z.dtype)
+
+    def create_dot(self, a: Any, b: Any, acc: Any, *precision: Any) -> Any:
+        """Always at full precision, where a GPU may round fp32 operands to TF32."""
+        dtype = np.float32 if acc.dtype.is_fp16() else acc.data.dtype
+        product = np.matmul(a.data.astype(dtype, copy=False), b.data.astype(dtype, copy=False))
+        return TensorHandle((product + acc.data).astype(acc.data.dtype, copy=False), acc.dtype)
