@@ -82,7 +82,7 @@ def _checked_axis(tensors: Any, axis: Any) -> Any:
             raise ValueError(f"input must be a tensor, got {type(x)}")
     shape = tensors[0].handle.data.shape
     if axis is not None and not -len(shape) <= axis < len(shape):
-        raise ValueError(f"axis {axis} out of bounds for shape {list(shape)}")
+        raise ValueError(f"axis {axis} out of bounds for shape {tensors[0].shape}")
     return axis if axis is None else int(axis) % len(shape)
 
 
