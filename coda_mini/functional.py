@@ -1,14 +1,44 @@
 """Fused operations for ordinary training code. Each is differentiable, and follows `torch.autocast`."""
 
+from typing import Any
+
 from torch import Tensor
 
 from coda_mini import epilogues
+from coda_mini.compiler.kinds import Tile
 from coda_mini.nn import autograd, loss
+from coda_mini.nn import linear as derived
 from coda_mini.nn.norm import Norm
 from coda_mini.runtime import arguments
-from coda_mini.runtime.api import gemm
+from coda_mini.runtime.api import Epilogue, gemm, identity
 
-__all__ = ["linear_cross_entropy", "linear_norm_linear", "linear_swiglu"]
+__all__ = ["linear", "linear_cross_entropy", "linear_norm_linear", "linear_swiglu", "mlp"]
+
+
+def linear(a: Tensor, w: Tensor, epilogue: Epilogue | None = None, /, **inputs: Any) -> Any:
+    """`coda.gemm`, with gradients for `a`, `w` and every floating-point tensor among the inputs but a Table.
+
+    The backward pass of the epilogue is derived, and runs as one kernel. `epilogue.backward.source` shows it.
+    """
+    a, w = autograd.autocast(a), autograd.autocast(w)
+    _check_gemm(a, w, ("a", "w"))
+    return derived.linear(identity if epilogue is None else _checked(epilogue), a, w, inputs, None)
+
+
+def mlp(x: Tensor, w_up: Tensor, epilogue: Epilogue, w_down: Tensor, /, **inputs: Any) -> Tensor:
+    """`linear(x, w_up, epilogue, **inputs) @ w_down.T`, for an epilogue whose one output is a Tile.
+
+    The epilogue's backward pass needs no kernel of its own: it runs inside the backward GEMM of `w_down`.
+    """
+    signature = _checked(epilogue).signature
+    if signature.outputs != (Tile,):
+        kinds = ", ".join(kind.__name__ for kind in signature.outputs)
+        raise TypeError(f"mlp takes an epilogue whose one output is a Tile, but `{epilogue.name}` returns {kinds}.")
+    x, w_up, w_down = autograd.autocast(x), autograd.autocast(w_up), autograd.autocast(w_down)
+    _check_gemm(x, w_up, ("x", "w_up"))
+    hidden = x.new_empty(0, len(w_up) // 2 if signature.paired else len(w_up))
+    _check_gemm(hidden, w_down, (f"{epilogue.name}(x @ w_up.T)", "w_down"))
+    return derived.linear(epilogue, x, w_up, inputs, w_down)
 
 
 def linear_swiglu(x: Tensor, weight: Tensor) -> Tensor:
@@ -68,6 +98,18 @@ def linear_norm_linear(
             _check_shape(name, vector, (size,), x)
     settings = Norm(gamma, beta, eps, norm == "layer")
     return autograd.norm_linear(autograd.add_residual(x, w0, bias0, residual, settings), settings, w1, bias1)
+
+
+def _checked(epilogue: Epilogue) -> Epilogue:
+    if not isinstance(epilogue, Epilogue):
+        raise TypeError(f"`epilogue` must be a function decorated with @coda.epilogue, not {epilogue!r}.")
+    return epilogue
+
+
+def _check_gemm(a: Tensor, w: Tensor, names: tuple[str, str]) -> None:
+    if w is None:
+        raise TypeError(f"`{names[1]}` must be a tensor, not None.")
+    arguments.check_operands(a, w, names=names)
 
 
 def _check_shape(name: str, tensor: Tensor, shape: tuple[int, ...], x: Tensor) -> None:

@@ -100,7 +100,7 @@ def define(source, functions):
     return namespace["f"]
 
 
-def draw(seed, device="cpu", dtypes=FLOATS):
+def draw(seed, device="cpu", dtypes=FLOATS, for_autograd=False):
     rng, generator = random.Random(seed), torch.Generator().manual_seed(seed)
     M, N, K, paired = rng.randint(1, 20), 2 * rng.randint(1, 10), rng.choice([1, 3, 8]), rng.random() < 0.3
 
@@ -138,7 +138,10 @@ def draw(seed, device="cpu", dtypes=FLOATS):
             return f"({rng.choice(NUMBERS[sort])})"
         if depth == 0 or rng.random() < 0.1:
             return rng.choice(leaves["E" if sort == "X" else sort])
-        first, *rest = rng.choice(RULES[sort].split(" ; ")).split("{")
+        rules = RULES[sort].split(" ; ")
+        if for_autograd and sort == "E":  # PyTorch has no derivative for these
+            rules = [rule for rule in rules if "//" not in rule and not rule.startswith("7 %")]
+        first, *rest = rng.choice(rules).split("{")
         return "(" + first + "".join(expression(part[0], depth - 1) + part[2:] for part in rest) + ")"
 
     def result(kind):

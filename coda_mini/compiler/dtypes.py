@@ -15,7 +15,21 @@ DType = torch.dtype | None
 FLOAT = torch.float32
 NOT_A_NUMBER = "A comparison is true or false, not a number. Use &, | and ~, or coda.where."
 
-_ALWAYS_FLOAT = {"div", "exp", "log", "log1p", "sqrt", "rsqrt", "sigmoid", "tanh", "erf", "sin", "cos", "as_stored"}
+_ALWAYS_FLOAT = {
+    "div",
+    "power",
+    "exp",
+    "log",
+    "log1p",
+    "sqrt",
+    "rsqrt",
+    "sigmoid",
+    "tanh",
+    "erf",
+    "sin",
+    "cos",
+    "as_stored",
+}
 _BITWISE = {"and", "or", "xor", "invert"}
 _ON_BOOLEANS = {"mul": "and", "minimum": "and", "clamp_max": "and", "maximum": "or", "clamp_min": "or"}
 

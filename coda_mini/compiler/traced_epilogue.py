@@ -1,5 +1,6 @@
 """An epilogue as the compiler sees it: a signature, and a Triton function for each way of supplying its inputs."""
 
+import abc
 import contextlib
 import functools
 import hashlib
@@ -12,12 +13,40 @@ from coda_mini.compiler.codegen import write_source
 from coda_mini.compiler.errors import EpilogueError
 from coda_mini.compiler.global_names import Scope
 from coda_mini.compiler.graph import Graph, Supplied, any_tensors, trace
-from coda_mini.compiler.signature import read_signature, with_paired_defaults
+from coda_mini.compiler.signature import Signature, read_signature, with_paired_defaults
 
 _serial = itertools.count()
 
 
-class TracedEpilogue:
+class CompiledEpilogue(abc.ABC):
+    """What the runtime needs of an epilogue, whether it was traced from a function or derived from another."""
+
+    name: str
+    key: str  # stands for it in a PyTorch graph
+    signature: Signature
+
+    @abc.abstractmethod
+    def graph(self, supplied: tuple[Supplied, ...]) -> Graph: ...
+
+    def jit_function(self, supplied: tuple[Supplied, ...]) -> Any:
+        if supplied not in self._jit_functions:
+            function = _jit(write_source(self.name, self.signature, self.graph(supplied)))
+            function.definition = self  # so that a trace of launches can name the epilogue
+            self._jit_functions[supplied] = function
+        return self._jit_functions[supplied]
+
+    def launch_cache(self) -> dict[Any, Any]:
+        return self._launch_cache
+
+    def _forget(self) -> None:
+        self._jit_functions: dict[tuple[Supplied, ...], Any] = {}
+        self._launch_cache: dict[Any, Any] = {}
+
+    def __repr__(self) -> str:
+        return f"<epilogue {self.name}>"
+
+
+class TracedEpilogue(CompiledEpilogue):
     def __init__(self, fn: Callable[..., Any]) -> None:
         if not isinstance(fn, types.FunctionType):
             raise EpilogueError(f"@epilogue goes directly above a plain `def`, but it was given {fn!r}.")
@@ -42,23 +71,22 @@ class TracedEpilogue:
         with self._named_errors():
             return trace(self, self.signature, supplied)
 
-    def jit_function(self, supplied: tuple[Supplied, ...]) -> Any:
-        if supplied not in self._jit_functions:
-            function = _jit(write_source(self.name, self.signature, self.graph(supplied)))
-            function.definition = self  # so that a trace of launches can name the epilogue
-            self._jit_functions[supplied] = function
-        return self._jit_functions[supplied]
-
     def launch_cache(self) -> dict[Any, Any]:
-        """Its earlier launches. Every call asks for them first, so this is where an edited cell is noticed."""
+        """Every call asks for this first, so here is where an edited cell is noticed."""
         if not self._scope.is_current():
             self._forget()
         return self._launch_cache
 
+    def derived(self) -> dict[Any, Any]:
+        """The epilogues that were derived from this one, as it now stands."""
+        if not self._scope.is_current():
+            self._forget()
+        return self._derived
+
     def _forget(self) -> None:
+        super()._forget()
         self._scope = Scope()
-        self._jit_functions: dict[tuple[Supplied, ...], Any] = {}
-        self._launch_cache: dict[Any, Any] = {}
+        self._derived: dict[Any, Any] = {}
 
     @contextlib.contextmanager
     def _named_errors(self) -> Iterator[None]:
@@ -71,9 +99,6 @@ class TracedEpilogue:
     def __reduce__(self) -> str:
         """Like a function, it is pickled by its name, and a copy of it is itself."""
         return self.__qualname__  # type: ignore[attr-defined]
-
-    def __repr__(self) -> str:
-        return f"<epilogue {self.name}>"
 
 
 def digest(source: str) -> str:

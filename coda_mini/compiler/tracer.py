@@ -68,7 +68,7 @@ class Symbol:
         elif size == int(size):
             result = _whole_power(base, int(size))
         else:
-            result = record("exp", record("log", base) * size)
+            result = record("power", base, size)
         return 1.0 / result if power < 0 else result
 
     def __rpow__(self, base: Any) -> "Symbol":

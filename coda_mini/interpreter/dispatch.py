@@ -53,7 +53,8 @@ def _run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any
     elif on_gpu:
         raise RuntimeError("TRITON_INTERPRET is set, so GPU tensors cannot run. Unset it: CPU tensors do not need it.")
     else:
-        compiled = compile_for(kernel, gpus.compile_target.get(), args, kwargs) if gpus.compile_target.get() else None
+        card = gpus.compile_target.get()
+        compiled = compile_for(kernel, card, args, kwargs) if card else None
 
     signature = inspect.signature(kernel.fn)
     named = {name: value for name, value in kwargs.items() if name in signature.parameters}  # not num_warps

@@ -103,6 +103,11 @@ def floor_divide(x: tl.tensor, y: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def power(base: tl.tensor, exponent: tl.tensor) -> tl.tensor:
+    return exp(exponent * tl.log(base))
+
+
+@triton.jit
 def integer_power(base: tl.tensor, exponent: tl.tensor) -> tl.tensor:
     """By repeated squaring. As in PyTorch, a fraction is rounded to 0."""
     result = ((exponent >= 0) | (base == 1)).to(exponent.dtype)

@@ -194,10 +194,15 @@ class LinearSwiglu(torch.autograd.Function):
 
 
 def _linear_grads(dz: Tensor, a: Tensor, wanted: tuple[bool, ...]) -> Grads:
-    """The gradients of W and b in z = a Wᵀ + b. They have no epilogue, so PyTorch serves."""
-    dz, a = as_rows(dz), as_rows(a)
+    """The gradients of W and b in z = a Wᵀ + b."""
+    d_weight = weight_gradient(dz, a) if wanted[0] else None
+    return d_weight, as_rows(dz).sum(0, dtype=torch.float32) if wanted[1] else None
+
+
+def weight_gradient(dz: Tensor, a: Tensor) -> Tensor:
+    """Of W in z = a Wᵀ. It has no epilogue, so PyTorch serves."""
     with torch.autocast(dz.device.type, enabled=False):
-        return dz.T @ a if wanted[0] else None, dz.sum(0, dtype=torch.float32) if wanted[1] else None
+        return as_rows(dz).T @ as_rows(a)
 
 
 def _only_x_is_differentiable(ctx: Any, state: NormState) -> Grads:

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from coda_mini.compiler.derived_epilogues import Backward, full_backward
 from coda_mini.compiler.kinds import Tile
-from coda_mini.compiler.traced_epilogue import TracedEpilogue
+from coda_mini.compiler.traced_epilogue import CompiledEpilogue, TracedEpilogue
 from coda_mini.runtime import custom_op, reference
 from coda_mini.runtime import gemm as runtime
 from coda_mini.runtime.config import Config
@@ -21,10 +22,14 @@ class Epilogue(TracedEpilogue):
         super().__init__(fn)
         custom_op.EPILOGUES[self.key] = self
 
+    @property
+    def backward(self) -> Backward:
+        """The epilogue that `functional.linear` derives from this one. `print(f.backward.source)` shows it."""
+        return full_backward(self)
+
     def apply(self, x: Tensor, /, *, out: Any = None, **inputs: Any) -> Any:
         """Run as a kernel of its own, with the accumulator read from `x`."""
-        run = custom_op.record if needs_operator(x, inputs) else runtime.run
-        return run(self, x, None, inputs, out, None)
+        return run_or_record(self, x, None, inputs, out)
 
     def partials(self, a: Tensor, w: Tensor, /, *, config: Config | None = None, **inputs: Any) -> Any:
         """As `gemm`, but each reduction comes back unfinished, with one partial for each tile along its first axis."""
@@ -77,5 +82,17 @@ def gemm(
         raise TypeError(f"gemm takes a function decorated with @coda.epilogue, but it was given {epilogue!r}.")
     if w is None:
         raise TypeError("`w` must be a tensor, not None. To run an epilogue with no product, use its `.apply`.")
+    return run_or_record(identity if epilogue is None else epilogue, a, w, inputs, out, config)
+
+
+def run_or_record(
+    epilogue: CompiledEpilogue,
+    a: Tensor,
+    w: Tensor | None,
+    inputs: dict[str, Any],
+    out: Any = None,
+    config: Config | None = None,
+) -> Any:
+    """Launch now or, while PyTorch is tracing, put an operator in its graph."""
     run = custom_op.record if needs_operator(a, w, inputs) else runtime.run
-    return run(identity if epilogue is None else epilogue, a, w, inputs, out, config)
+    return run(epilogue, a, w, inputs, out, config)

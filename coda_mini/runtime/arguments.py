@@ -83,7 +83,7 @@ def check_launchable(name: str, x: Tensor) -> None:
     if x.requires_grad and torch.is_grad_enabled():
         raise RuntimeError(
             f"`{name}` requires grad, but gemm and apply are not differentiable. "
-            "Call them under torch.no_grad(), or train with coda_mini.functional."
+            "Call them under torch.no_grad(), or train with coda_mini.functional.linear."
         )
 
 

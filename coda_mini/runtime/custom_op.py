@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coda_mini.compiler.traced_epilogue import TracedEpilogue
+from coda_mini.compiler.derived_epilogues import derive_from_key
+from coda_mini.compiler.traced_epilogue import CompiledEpilogue, TracedEpilogue
 from coda_mini.runtime import arguments, gemm, outputs
 from coda_mini.runtime.config import Config
 
@@ -18,9 +19,21 @@ EPILOGUES: weakref.WeakValueDictionary[str, TracedEpilogue] = weakref.WeakValueD
 
 
 def record(
-    epilogue: TracedEpilogue, a: Tensor, w: Tensor | None, inputs: dict[str, Any], out: Any, config: Config | None
+    epilogue: CompiledEpilogue, a: Tensor, w: Tensor | None, inputs: dict[str, Any], out: Any, config: Config | None
 ) -> Any:
     """Put the operator in the graph that is being traced."""
+    targets = [] if out is None else list(out) if isinstance(out, (tuple, list)) else [out]
+    dtypes = " ".join(str(x.dtype if isinstance(x, Tensor) else x) for x in targets)
+    settings = " ".join(repr(value) for value in config or ())
+    results = _operator(epilogue.key, a, w, *flatten(inputs), dtypes, settings)
+    for i, target in enumerate(targets):
+        if isinstance(target, Tensor):
+            results = [*results[:i], target.copy_(results[i]), *results[i + 1 :]]
+    return outputs.pack(results)
+
+
+def flatten(inputs: dict[str, Any]) -> tuple[str, list[Tensor], list[float]]:
+    """An epilogue's inputs as an operator takes them: their names, then the tensors, then the numbers."""
     tensors, numbers = [], {}
     for name, value in inputs.items():
         if isinstance(value, (int, float)):
@@ -28,21 +41,23 @@ def record(
         else:
             tensors += [(name, part) for part in (value if isinstance(value, (tuple, list)) else [value])]
     names = " ".join([name for name, _ in tensors] + list(numbers))
-    targets = [] if out is None else list(out) if isinstance(out, (tuple, list)) else [out]
-    dtypes = " ".join(str(x.dtype if isinstance(x, Tensor) else x) for x in targets)
-    settings = " ".join(repr(value) for value in config or ())
-    results = _operator(epilogue.key, a, w, names, [x for _, x in tensors], list(numbers.values()), dtypes, settings)
-    for i, target in enumerate(targets):
-        if isinstance(target, Tensor):
-            results = [*results[:i], target.copy_(results[i]), *results[i + 1 :]]
-    return outputs.pack(results)
+    return names, [x for _, x in tensors], list(numbers.values())
 
 
-def _unpack(names: str, tensors: list[Tensor], numbers: list[float], dtypes: str) -> tuple[dict[str, Any], Any]:
+def unflatten(names: str, tensors: list[Tensor], numbers: list[float]) -> dict[str, Any]:
     inputs: dict[str, Any] = {}
     for name, value in zip(names.split(), [*tensors, *numbers], strict=True):
         inputs[name] = (inputs[name], value) if name in inputs else value  # a Table is two tensors
-    return inputs, [getattr(torch, name.removeprefix("torch."), None) for name in dtypes.split()] or None
+    return inputs
+
+
+def _dtypes(names: str) -> list[torch.dtype | None] | None:
+    return [getattr(torch, name.removeprefix("torch."), None) for name in names.split()] or None
+
+
+def _find(key: str) -> CompiledEpilogue:
+    written, _, derivation = key.partition("|")
+    return derive_from_key(EPILOGUES[written], derivation) if derivation else EPILOGUES[written]
 
 
 @torch.library.custom_op("coda_mini::epilogue", mutates_args=())
@@ -57,7 +72,7 @@ def _operator(
     settings: str,
 ) -> list[Tensor]:
     config = Config(*map(ast.literal_eval, settings.split()))
-    results = gemm.run(EPILOGUES[key], a, w, *_unpack(names, tensors, numbers, dtypes), config)
+    results = gemm.run(_find(key), a, w, unflatten(names, tensors, numbers), _dtypes(dtypes), config)
     return list(results) if isinstance(results, tuple) else [results]
 
 
@@ -72,8 +87,7 @@ def _shapes(
     dtypes: str,
     settings: str,
 ) -> list[Tensor]:
-    inputs, out = _unpack(names, tensors, numbers, dtypes)
     arguments.check_operands(a, w)
-    call = arguments.bind(EPILOGUES[key].signature, a, w, inputs)
-    wanted = zip(call.signature.outputs, outputs.bind(call, out), strict=True)
+    call = arguments.bind(_find(key).signature, a, w, unflatten(names, tensors, numbers))
+    wanted = zip(call.signature.outputs, outputs.bind(call, _dtypes(dtypes)), strict=True)
     return [a.new_empty(call.shape_of(kind), dtype=dtype) for kind, dtype in wanted]  # type: ignore[arg-type]

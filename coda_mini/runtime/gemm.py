@@ -6,14 +6,14 @@ from typing import Any
 
 from torch import Tensor
 
-from coda_mini.compiler.traced_epilogue import TracedEpilogue
+from coda_mini.compiler.traced_epilogue import CompiledEpilogue
 from coda_mini.runtime import arguments, launch_cache, outputs
 from coda_mini.runtime import config as configs
 from coda_mini.runtime.config import Config
 
 
 def run(
-    epilogue: TracedEpilogue,
+    epilogue: CompiledEpilogue,
     a: Tensor,
     w: Tensor | None,
     inputs: dict[str, Any],

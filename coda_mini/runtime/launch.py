@@ -9,7 +9,7 @@ from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from coda_mini.compiler.graph import Form
-from coda_mini.compiler.traced_epilogue import TracedEpilogue
+from coda_mini.compiler.traced_epilogue import CompiledEpilogue
 from coda_mini.gpus import card_of
 from coda_mini.interpreter.launch_trace import Launch
 from coda_mini.kernels.elementwise import apply_kernel
@@ -31,7 +31,7 @@ class EpilogueArguments(NamedTuple):
 
 
 def launch(
-    epilogue: TracedEpilogue, call: Call, outputs: list[Tensor], config: ResolvedConfig, may_drop_stages: bool
+    epilogue: CompiledEpilogue, call: Call, outputs: list[Tensor], config: ResolvedConfig, may_drop_stages: bool
 ) -> Launch:
     # A row reduction's partials have a stride of M. It is left out, as Triton would compile afresh for some values.
     kinds = call.signature.outputs

@@ -17,7 +17,7 @@ FROZEN = Path(__file__).with_name("public-names.txt")
 PACKAGES = ("coda_mini", "coda_mini.functional", "coda_mini.judge.verifier", "coda_mini.judge.search")
 MEMBERS = {
     "coda_mini.course.checks": "exercise Function Formula Value Kernel Epilogue Launcher",
-    "coda_mini.kernels.decorator.Epilogue": "apply partials reference source",
+    "coda_mini.kernels.decorator.Epilogue": "apply backward partials reference source",
     "coda_mini.nn.convert.Checkpoint": "forward to_hf",
 }
 

@@ -10,7 +10,12 @@ from tests.manual.pages import PAGES, blocks
 
 @pytest.mark.parametrize(
     ("page", "name", "shape"),
-    [("README.md", "y", (64, 256)), ("epilogues.md", "sumsq", (100,)), ("usage.md", "logits", (2, 8, 100))],
+    [
+        ("README.md", "y", (64, 256)),
+        ("call-path.md", "y", (100, 48)),
+        ("epilogues.md", "sumsq", (100,)),
+        ("usage.md", "logits", (2, 8, 100)),
+    ],
 )
 def test_the_examples_run(page, name, shape):
     namespace = {}
