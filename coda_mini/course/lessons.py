@@ -27,6 +27,7 @@ LESSONS = (
     Lesson("02_scale_commutation", "Scale commutation", 25, "00", "derive which scales can cross a GEMM"),
     Lesson("03_reductions_in_pieces", "Reductions in pieces", 25, "02", "merge sums, variances and log-sum-exps"),
     Lesson("04_your_first_kernel", "Your first kernel", 30, "00", "write RMSNorm in Triton"),
+    Lesson("04b_inside_the_gpu", "Inside the GPU", 35, "04", "meet warps and caches, and count coalescing"),
     Lesson("05_a_tiled_gemm", "A tiled GEMM", 30, "04", "write a matrix product: tiles, strides, the K loop"),
     Lesson("06_the_first_epilogue", "The first epilogue", 25, "05", "fuse a bias and an activation into it"),
     Lesson("07_rmsnorm_without_a_kernel", "RMSNorm without a kernel", 30, "02 03 06", "split a norm over two GEMMs"),

@@ -24,6 +24,7 @@ class Report:
     shared_bytes: int  # for each program
     sass_lines: int
     sass: list[str] = field(repr=False)  # the machine instructions
+    ptx: str = field(default="", repr=False)  # the assembly language that they were made from
 
 
 def report(compiled: Any) -> Report:
@@ -31,7 +32,8 @@ def report(compiled: Any) -> Report:
     if compiled is None:
         raise ValueError("This launch ran in the interpreter, so nothing was compiled. Use `compile_reports`.")
     sass = [line for line in INSTRUCTION.findall(_cuobjdump("-sass", compiled)) if line != "NOP"]
-    return Report(compiled.metadata.name, *usage(compiled), compiled.metadata.shared, len(sass), sass)
+    metadata = compiled.metadata
+    return Report(metadata.name, *usage(compiled), metadata.shared, len(sass), sass, compiled.asm["ptx"])
 
 
 def usage(compiled: Any) -> tuple[int, int]:
