@@ -65,7 +65,7 @@ class Race:
         costs = self._costs
         challengers = [name for name in self.names[1:] if name in costs]
         own = [name for name in challengers if name != COMPILED]
-        return min(own or challengers, key=costs.__getitem__, default=None)
+        return min(reversed(own or challengers), key=costs.__getitem__, default=None)
 
     @property
     def bars(self) -> list[str]:

@@ -12,21 +12,12 @@ from coda_mini.workshop import course_copy
 from coda_mini.workshop.doctor import Finding
 from coda_mini.workshop.run_notebook import FAILURES, run_notebook
 
-<<<<<<< HEAD
 # The lessons of each plan. docs/instructor/workshops.md has the timetables.
 PLANS = {
     "90-minute": ("talk", "00", "02", "06"),
     "half-day": ("talk", "00", "02", "04", "05", "06", "07"),
-    "one-day": ("talk", "00", "02", "03", "04", "05", "06", "07", "08", "09", "11"),
-    "all": (),
-=======
-# The numbers of each plan's lessons. docs/instructor/workshops.md has the timetables.
-PLANS = {
-    "90-minute": ("talk", "00", "02", "06"),
-    "half-day": ("talk", "00", "02", "04", "05", "06", "07"),
     "one-day": ("talk", "00", "02", "03", "04", "04b", "05", "06", "07", "08", "09", "11"),
-    "all": (),  # every notebook
->>>>>>> 4ce4cc1 (Add lesson 04b, Inside the GPU)
+    "all": (),
 }
 
 
@@ -34,7 +25,6 @@ def notebooks_of(plan: str) -> list[Path]:
     """Its lessons, and their solutions, which launch the library kernels that the exercises will."""
     if plan not in PLANS:
         raise course_copy.WorkspaceError(f"There is no plan {plan!r}. The plans are {', '.join(PLANS)}.")
-<<<<<<< HEAD
     files = course_copy.originals().items()
     paths = [path for name, path in files if re.fullmatch(r"(lessons|solutions)/.*\.ipynb", name)]
     return [path for path in paths if plan == "all" or _number(path) in PLANS[plan]]
@@ -42,14 +32,6 @@ def notebooks_of(plan: str) -> list[Path]:
 
 def _number(notebook: Path) -> str:
     return notebook.stem.partition("_")[0]
-=======
-    notebooks = [
-        path
-        for name, path in course_copy.originals().items()
-        if name.startswith(("lessons/", "solutions/")) and name.endswith(".ipynb")
-    ]
-    return [path for path in notebooks if plan == "all" or path.stem.partition("_")[0] in PLANS[plan]]
->>>>>>> 4ce4cc1 (Add lesson 04b, Inside the GPU)
 
 
 def warm(paths: list[Path]) -> Iterator[Finding]:

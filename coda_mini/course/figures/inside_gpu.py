@@ -88,7 +88,9 @@ def draw_sectors(stride: int, first: int) -> Figure:
 
     figure, axes = drawing.board(10, 3.2)
     drawing.label(axes, (0.1, 0.22), title, bold=True, ha="left", size=13)
-    memory = drawing.matrix(axes, 0.65, 0.5, (8, per_line), cell=(0.144, 0.27), tile=(1, per_sector), colour=style.MUTED)
+    memory = drawing.matrix(
+        axes, 0.65, 0.5, (8, per_line), cell=(0.144, 0.27), tile=(1, per_sector), colour=style.MUTED
+    )
     for line in range(memory.rows):
         drawing.label(axes, (0.58, memory.cells(line).left[1]), str(line * per_line), ha="right", size=10)
     for sector in fetched:
@@ -116,7 +118,10 @@ def transposed_tiles() -> Figure:
     side, per_sector = 16, SECTOR // FP32
     for left, height, width in ((0.1, 1, 16), (5.25, 8, 8)):
         drawing.label(axes, (left, 0.2), f"A tile of {height} × {width}", bold=True, ha="left", size=13)
-        for x, title, rows, columns in ((left, "load from x", height, width), (left + 2.55, "store to out", width, height)):
+        for x, title, rows, columns in (
+            (left, "load from x", height, width),
+            (left + 2.55, "store to out", width, height),
+        ):
             grid = drawing.matrix(axes, x, 0.7, (side, side), cell=0.125, tile=(1, per_sector), colour=style.MUTED)
             drawing.label(axes, (grid.top[0], 0.55), title)
             fetched = grid.cells(slice(rows), slice(max(columns, per_sector)))

@@ -14,7 +14,8 @@ from tests.notebooks.course import ROOT
 
 
 @pytest.mark.parametrize(
-    ("stride", "first", "sectors", "used"), [(1, 0, 4, 100), (1, 3, 5, 80), (1, 8, 4, 100), (2, 0, 8, 50), (16, 8, 32, 12)]
+    ("stride", "first", "sectors", "used"),
+    [(1, 0, 4, 100), (1, 3, 5, 80), (1, 8, 4, 100), (2, 0, 8, 50), (16, 8, 32, 12)],
 )
 def test_the_widget_counts_a_warps_sectors(stride, first, sectors, used):
     assert f"{sectors} sectors fetched, and {used}% " in inside_gpu.draw_sectors(stride, first).alt
