@@ -1,3 +1,4 @@
+import ast
 import json
 
 import pytest
@@ -94,7 +95,11 @@ def test_present_keeps_its_settings_apart_and_can_leave_the_cells_unrun(monkeypa
     assert json.loads(saving.read_text()) == {"autosave": False}
 
 
-def test_the_talk_runs_the_very_race_that_lesson_00_recorded():
-    talk = [cell["source"] for cell in cells(present.TALK)]
-    for start in ("d, ffn, EPS", "@coda.epilogue", "w_paired", "def unfused", "coda.race("):
-        assert next(cell["source"] for cell in cells("00") if cell["source"].startswith(start)) in talk
+def test_the_talk_races_the_very_functions_that_lesson_00_recorded():
+    def functions(name):
+        code = ast.parse("\n".join(cell["source"] for cell in cells(name) if cell["cell_type"] == "code"))
+        return {node.name: ast.dump(node) for node in code.body if isinstance(node, ast.FunctionDef)}
+
+    recorded = functions("00")
+    assert {"eager", "unfused", "fused"} <= recorded.keys()
+    assert recorded.items() <= functions(present.TALK).items()
