@@ -25,7 +25,7 @@ def tiles_for(a: torch.Tensor) -> dict[str, int]:
 
 @triton.jit
 def tile_indices(N, TILE_M: tl.constexpr, TILE_N: tl.constexpr):
-    """The rows and the columns of this program's tile. Tiles are numbered in reading order."""
+    """The rows and columns of this program's tile. Tiles go in reading order."""
     across = tl.cdiv(N, TILE_N)
     rows = tl.program_id(0) // across * TILE_M + tl.arange(0, TILE_M)
     cols = tl.program_id(0) % across * TILE_N + tl.arange(0, TILE_N)
@@ -36,12 +36,13 @@ def tile_indices(N, TILE_M: tl.constexpr, TILE_N: tl.constexpr):
 def load_tile(ptr, rows, cols, height, width, strides):
     """These rows and columns of a [height, width] matrix, with zeros past its edges."""
     inside = (rows[:, None] < height) & (cols[None, :] < width)
-    return tl.load(ptr + rows[:, None] * strides[0] + cols[None, :] * strides[1], mask=inside, other=0.0)
+    pointers = ptr + rows[:, None] * strides[0] + cols[None, :] * strides[1]
+    return tl.load(pointers, mask=inside, other=0.0)
 
 
 @triton.jit
 def store_tile(ptr, tile, rows, cols, height, width):
-    """Write a tile into a contiguous [height, width] matrix, rounding it to that matrix's dtype."""
+    """Write a tile into a contiguous [height, width] matrix, in that matrix's dtype."""
     inside = (rows[:, None] < height) & (cols[None, :] < width)
     tl.store(ptr + rows[:, None] * width + cols[None, :], tile, mask=inside)
 
@@ -62,10 +63,11 @@ def gemm_kernel(
 
 
 def launch(kernel: Any, a: torch.Tensor, w: torch.Tensor, *args: Any, **tiles: int) -> None:
-    """Run one program for each tile of a @ w.T. The kernel takes a, w, *args, the sizes and the strides."""
+    """Run one program for each tile of a @ w.T. The kernel also takes *args."""
     (M, K), N = a.shape, len(w)
     if w.shape != (N, K):
-        raise ValueError(f"a is {list(a.shape)}, so w must be [N, {K}], but it is {list(w.shape)}.")
+        shapes = f"a is {list(a.shape)}, so w must be [N, {K}]"
+        raise ValueError(f"{shapes}, but it is {list(w.shape)}.")
     tiles = tiles_for(a) | tiles
     programs = triton.cdiv(M, tiles["TILE_M"]) * triton.cdiv(N, tiles["TILE_N"])
     kernel[(programs,)](a, w, *args, M, N, K, a.stride(), w.stride(), **tiles)

@@ -117,7 +117,7 @@ def rewrite() -> Figure:
     early = drawing.box(axes, 2.35, 1.6, 1.2, 0.7, "× γ\ntile's Σ x²", colour=style.GREEN)
     second = drawing.box(axes, 7.0, 1.6, 1.3, 0.7, "next\nGEMM", solid=True)
     late = drawing.box(axes, 8.3, 1.6, 0.7, 0.7, "× r", colour=style.GREEN)
-    finish = drawing.box(axes, 4.75, 2.5, 1.6, 0.45, "tiny: finish r", colour=style.GREEN, size=11)
+    finish = drawing.box(axes, 4.75, 2.5, 1.6, 0.45, "tiny: add up", colour=style.GREEN, size=11)
     drawing.arrow(axes, early.right, second.left, "h = x ⊙ γ", width=3, size=12)
     drawing.arrow(axes, late.right, (9.7, late.right[1]), "z", width=3, size=12)
     drawing.arrow(axes, early.bottom, finish.left, bend=0.2, width=1.1)

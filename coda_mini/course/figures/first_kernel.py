@@ -18,7 +18,7 @@ def crossings(traffic: Traffic, x: torch.Tensor) -> Figure:
     figure, axes = drawing.board(9.6, 3.3)
     drawing.box(axes, 0.1, 0.5, 9.4, 1.0, colour=style.MUTED)
     drawing.label(axes, (0.25, 1.0), "the chip:\nregisters,\narithmetic", ha="left")
-    memory = drawing.box(axes, 0.1, 2.55, 9.4, 0.6, "memory: every tensor lives here", colour=style.MUTED)
+    memory = drawing.box(axes, 0.1, 2.55, 9.4, 0.6, "memory (HBM): every tensor lives here", colour=style.MUTED)
 
     pitch = 7.9 / traffic.launches
     width = pitch - 0.2 if traffic.launches > 2 else 2.6
@@ -37,17 +37,17 @@ def crossings(traffic: Traffic, x: torch.Tensor) -> Figure:
                 drawing.arrow(axes, start, end, width=0.8, dashed=True)
 
     launches = f"{traffic.launches} launch{'es' * (traffic.launches != 1)}"
-    title = f"{launches}, {round(traffic.bytes / x.nbytes)} crossings"
+    title = f"{launches}, {round(traffic.bytes / x.nbytes)} full reads and writes"
     drawing.label(axes, (0.1, 0.22), title, size=13, bold=True, ha="left")
     key = "thick: as large as x" + "      dashed: one number a row" * (traffic.launches > 1)
     drawing.label(axes, (9.5, 0.22), key, size=11, ha="right")
-    figure.set_label(f"{title} between memory and the chip of a tensor as large as x.")
+    figure.set_label(f"{title} of a tensor as large as x.")
     return figure
 
 
 @style.drawing
 def draw_lanes(n: int, tile: int, round_up: bool, mask: bool) -> Figure:
-    """Draw which program's lane touches each place in memory."""
+    """Draw which program touches each place in memory."""
     programs = -(-n // tile) if round_up else n // tile
     covered = programs * tile
     figure, axes = drawing.board(9.6, 3.0)
@@ -84,7 +84,7 @@ def draw_lanes(n: int, tile: int, round_up: bool, mask: bool) -> Figure:
     elif covered == n:
         finding = "Right, because TILE happens to divide n."
     else:
-        spare = f"{covered - n} spare lane{'s' * (covered - n != 1)}"
+        spare = f"{covered - n} spare element{'s' * (covered - n != 1)}"
         finding = f"Right: the mask switches off {spare}." if mask else f"Wrong: {spare} would touch other tensors."
     grid = f"triton.cdiv({n}, {tile})" if round_up else f"{n} // {tile}"
     title = f"grid = {grid} = {programs},   {f'mask = offsets < {n}' if mask else 'no mask'}"

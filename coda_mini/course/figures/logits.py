@@ -22,8 +22,8 @@ def pieces(z: Tensor, summarise: Callable[[Tensor, int, int], tuple[Tensor, Tens
         drawing.shade(axes, row.cells(0, target))
         for word in range(len(z)):
             drawing.label(axes, (row.cells(0, word).centre[0], 0.42), str(word), size=11, colour=style.MUTED)
-        for text, y in [("word", 0.42), ("logit", 0.85), ("lse", 1.85), ("picked", 2.55)]:
-            drawing.label(axes, (1.0, y), text, ha="right", bold=text != "word")
+        for text, y in [("column", 0.42), ("logit", 0.85), ("lse", 1.85), ("picked", 2.55)]:
+            drawing.label(axes, (1.0, y), text, ha="right", bold=text != "column")
         for tile in range(len(lse)):
             span = row.cells(0, slice(tile * width, (tile + 1) * width))
             drawing.arrow(axes, span.bottom, (span.centre[0], 1.6))

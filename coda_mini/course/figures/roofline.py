@@ -1,4 +1,4 @@
-"""Lesson 01's pictures: a card's two limits, and a block's operations under them."""
+"""Lesson 01's pictures: a GPU's two limits, and a block's operations under them."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ Costs = Mapping[str, tuple[float, float]]  # each operation's FLOPs and bytes; a
 
 @dataclass(frozen=True, repr=False)
 class Limits:
-    """What a card can do in a second, and how we know."""
+    """What a GPU can do in a second, and how we know."""
 
     name: str
     source: str
@@ -41,7 +41,7 @@ DATA_SHEETS = (
 
 
 def limits(here: machine.Machine) -> Limits:
-    """Measure this machine's card. With none, use the card of the recorded timings, or failing that a data sheet."""
+    """Measure this machine's GPU. With none, use the GPU of the recorded timings, or failing that a data sheet."""
     found = ceilings() if here.gpu else recorded_ceilings()
     if found is None:
         return DATA_SHEETS[0]
@@ -50,14 +50,14 @@ def limits(here: machine.Machine) -> Limits:
 
 @style.drawing
 def two_limits() -> Figure:
-    """A GPU's memory and its cores. Bandwidth limits the bytes between them, and the rate limits the arithmetic."""
+    """A GPU's memory and its cores. Bandwidth limits the bytes, and throughput limits the arithmetic."""
     figure, axes = drawing.board(9, 2.25)
-    drawing.box(axes, 0.2, 0.2, 2.4, 1.4, "Memory\n\nevery tensor lives here", colour=style.ORANGE)
+    drawing.box(axes, 0.2, 0.2, 2.4, 1.4, "Memory (HBM)\n\nevery tensor lives here", colour=style.ORANGE)
     drawing.box(axes, 6.0, 0.2, 2.8, 1.4, "Cores\n\nall arithmetic happens here", solid=True)
     drawing.arrow(axes, (2.65, 0.65), (5.95, 0.65), "a kernel reads its inputs", colour=style.ORANGE, width=3, size=12)
     drawing.arrow(axes, (5.95, 1.3), (2.65, 1.3), "and writes its outputs", colour=style.ORANGE, width=3, size=12)
     drawing.label(axes, (4.3, 1.9), "bandwidth: bytes a second", bold=True)
-    drawing.label(axes, (7.4, 1.9), "rate: FLOPs a second", bold=True)
+    drawing.label(axes, (7.4, 1.9), "throughput: FLOPs a second", bold=True)
     return figure
 
 
@@ -68,7 +68,7 @@ def explore(count: Callable[[int, int], Costs], card: Limits) -> widgets.Explore
         lambda tokens, d, card: chart(count(tokens, d), card),
         tokens=widgets.slider("tokens", {f"{4**power:,}": 4**power for power in range(9)}, machine.TOKENS),
         d=widgets.slider("d", [512, 1024, 2048, 4096, 8192, 16384], machine.D),
-        card=widgets.choice("card", cards),
+        card=widgets.choice("GPU", cards),
     )
 
 

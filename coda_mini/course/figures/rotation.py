@@ -54,7 +54,7 @@ def layout(heads: int, kv_heads: int, head: int, tile: int) -> Figure:
     drawing.shade(axes, grid.cells(0, slice(0, heads + kv_heads)), style.BLUE, outline=False)
     for column in range(0, N + 1, head):
         drawing.label(axes, (at(column), 0.78), str(column), size=11, colour=style.MUTED)
-    drawing.label(axes, (at(turned / 2), 0.35), "turned, each head by the same angles", bold=True)
+    drawing.label(axes, (at(turned / 2), 0.35), "rotated, each head by the same angles", bold=True)
     drawing.label(axes, (at((turned + N) / 2), 0.35), "left alone", bold=True)
     for index, first in enumerate(range(0, N, tile)):
         last = min(first + tile, N)

@@ -8,7 +8,7 @@ from coda_mini.course.figures import first_kernel
 @pytest.mark.parametrize(
     ("n", "tile", "round_up", "mask", "finding"),
     [
-        (10, 4, True, False, "Wrong: 2 spare lanes"),
+        (10, 4, True, False, "Wrong: 2 spare elements"),
         (17, 8, True, True, "Right: the mask switches off 7"),
         (12, 4, False, False, "Right, because"),
         (1, 8, False, True, "Wrong: no program touches the last 1"),
@@ -22,7 +22,7 @@ def test_crossings_are_counted_from_the_run():
     x = torch.ones(64, 64)
     with coda.traffic() as traffic:
         (x + 1).sum(1)
-    assert first_kernel.crossings(traffic, x).alt.startswith("2 launches, 3 crossings")
+    assert first_kernel.crossings(traffic, x).alt.startswith("2 launches, 3 full reads and writes")
 
 
 def test_the_stand_in_has_finished_once_synchronised():
