@@ -7,7 +7,7 @@ import re
 import time
 from typing import Any, NamedTuple
 
-import httpx2
+import httpx
 
 from coda_mini.judge.search.proposals import ProposerError
 
@@ -46,18 +46,18 @@ class Endpoint:
             raise ProposerError(f"{KEY_VARIABLE} holds a space or a character that no key has. Set it again.")
         if not model.strip():
             raise ProposerError("The model has no name. Give the one that the server knows it by, with --model.")
-        # Some services take a key in the query, so that stays out of our messages and of httpx2's log of requests.
+        # Some services take a key in the query, so that stays out of our messages and of httpx's log of requests.
         self._shown = self._url.copy_with(query=None)
-        logging.getLogger("httpx2").addFilter(lambda record: self._url not in (record.args or ()))
+        logging.getLogger("httpx").addFilter(lambda record: self._url not in (record.args or ()))
         self._settings: dict[str, Any] = {"model": model, "stream": False}
         self._settings |= {} if max_tokens is None else {"max_tokens": max_tokens}
         self._timeout, self._reached = timeout, False
-        direct = httpx2.HTTPTransport() if _THIS_MACHINE.fullmatch(self._url.host) else None  # None allows a proxy
+        direct = httpx.HTTPTransport() if _THIS_MACHINE.fullmatch(self._url.host) else None  # None allows a proxy
         headers = {"Content-Type": "application/json", "Connection": "close"}
         headers |= {"Authorization": f"Bearer {self._key}"} if self._key else {}
         try:
-            self._client = httpx2.Client(transport=direct, headers=headers, timeout=timeout, follow_redirects=False)
-        except (ImportError, ValueError, httpx2.InvalidURL) as error:
+            self._client = httpx.Client(transport=direct, headers=headers, timeout=timeout, follow_redirects=False)
+        except (ImportError, ValueError, httpx.InvalidURL) as error:
             raise ProposerError(f"The variables that set a proxy cannot be used: {error}") from None
 
     def ask(self, question: str) -> Reply:
@@ -105,7 +105,7 @@ class Endpoint:
             raise PromptTooLong(f"{said} Use a model with a longer context, or a lower --max-tokens.")
         raise ProposerError(said if status in (402, 429) else f"{said} Check --model, and --endpoint, {_EXAMPLE}.")
 
-    def _post(self, content: dict[str, Any]) -> tuple[int, httpx2.Headers, str]:
+    def _post(self, content: dict[str, Any]) -> tuple[int, httpx.Headers, str]:
         deadline, body = time.monotonic() + self._timeout, bytearray()
         try:
             with self._client.stream("POST", self._url, content=json.dumps(content)) as response:
@@ -117,11 +117,11 @@ class Endpoint:
                     if time.monotonic() > deadline:  # the client's own timeout starts again with every byte
                         raise TimeoutError
                 return response.status_code, response.headers, body.decode("utf-8-sig", errors="replace")
-        except (TimeoutError, httpx2.TimeoutException):
+        except (TimeoutError, httpx.TimeoutException):
             raise _TryAgain(f"gave no whole reply in {self._timeout:g} s.") from None
-        except httpx2.RequestError as error:
+        except httpx.RequestError as error:
             # A server that has answered before may be restarting. One that never has was probably named wrongly.
-            if isinstance(error, httpx2.ConnectError | httpx2.ProxyError) and not self._reached:
+            if isinstance(error, httpx.ConnectError | httpx.ProxyError) and not self._reached:
                 raise ProposerError(f"cannot be reached ({error}). Is --endpoint right, and is it up?") from None
             raise _TryAgain(f"broke off ({error}).") from None
 
@@ -136,12 +136,12 @@ class Endpoint:
         return re.sub(r"\*{3,}", "***", " ".join("".join(letters).split()))
 
 
-def _chat_url(address: str) -> httpx2.URL:
+def _chat_url(address: str) -> httpx.URL:
     """No error quotes the address, which may hold a password, or be a key pasted in the wrong place."""
     try:
-        url = httpx2.URL(address.strip())
-    except (httpx2.InvalidURL, ValueError):
-        url = httpx2.URL()
+        url = httpx.URL(address.strip())
+    except (httpx.InvalidURL, ValueError):
+        url = httpx.URL()
     if url.userinfo:
         raise ProposerError(f"The endpoint holds a user name or password. Put the key in {KEY_VARIABLE} instead.")
     names_a_server = _HOST.fullmatch(url.raw_host) and 0 <= (url.port or 0) < 2**16
@@ -151,7 +151,7 @@ def _chat_url(address: str) -> httpx2.URL:
     return url.copy_with(path=path.rstrip("/").removesuffix(_PATH) + _PATH, fragment=None)
 
 
-def _retry_after(headers: httpx2.Headers) -> float | None:
+def _retry_after(headers: httpx.Headers) -> float | None:
     """The header holds seconds, or a date."""
     value = headers.get("Retry-After", "").strip()
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):
