@@ -90,12 +90,24 @@ def cross_entropy(
 
 
 @epilogue
-def cross_entropy_saving(
+def log_odds(
+    acc, target: Row, vocab_index: ColIndex, rstd: Row = 1.0, mean: Row = 0.0, w_gamma: Col = 0.0, bias: Col = 0.0
+) -> tuple[RowLogSumExp, RowSum]:
+    """The same, with the target left out of the first output. The loss is the softplus of their difference.
+
+    A confident target fills the whole log-sum-exp, and a loss of 1e-5 would be lost in rounding it.
+    """
+    z = scale_rows(acc, rstd, mean, w_gamma, bias)
+    return where(vocab_index == target, -math.inf, z), where(vocab_index == target, z, 0.0)
+
+
+@epilogue
+def log_odds_saving(
     acc, target: Row, vocab_index: ColIndex, rstd: Row = 1.0, mean: Row = 0.0, w_gamma: Col = 0.0, bias: Col = 0.0
 ) -> tuple[Tile, RowLogSumExp, RowSum]:
     """The logits too. The sums are of the rounded logits, or their softmax would not add up to 1."""
     z = as_stored(scale_rows(acc, rstd, mean, w_gamma, bias))
-    return z, *cross_entropy(z, target, vocab_index)
+    return z, *log_odds(z, target, vocab_index)
 
 
 # Backward. A norm's gradient needs two sums along each row of D = dz W, which spans tiles:
@@ -134,10 +146,10 @@ def rope_backward(
 
 @epilogue
 def cross_entropy_backward(
-    z, target: Row, vocab_index: ColIndex, lse: Row, d_loss: Row, w_gamma: Col = 0.0, bias: Col = 0.0
+    z, target: Row, vocab_index: ColIndex, lse: Row, p_others: Row, d_loss: Row, w_gamma: Col = 0.0, bias: Col = 0.0
 ) -> tuple[Tile, RowSum, RowSum]:
-    """dz, s and m, from the stored logits."""
-    dz = d_loss * (exp(z - lse) - where(vocab_index == target, 1.0, 0.0))
+    """dz, s and m, from the stored logits. `p_others` is 1 less the target's probability, to all its digits."""
+    dz = d_loss * where(vocab_index == target, -p_others, exp(z - lse))
     return dz, (z - bias) * dz, dz * w_gamma
 
 

@@ -19,7 +19,7 @@ def make_inputs(M, N, device, dtype):
         **{name: randn(M, N, **like) for name in ("residual", "total", "x", "y", "d_residual")},
         **{name: randn(N, **like) for name in ("gamma", "beta", "bias", "w_gamma")},
         **{name: randn(M, device=device) for name in ("shift", "mean", "s", "m", "d_loss")},
-        **{name: torch.rand(M, device=device) + 0.5 for name in ("rstd", "lse")},
+        **{name: torch.rand(M, device=device) + 0.5 for name in ("rstd", "lse", "p_others")},
         "angles": (table, torch.randint(50, (M,), device=device)),
         "target": torch.randint(N, (M,), device=device),
         "rotated": N // HEAD * 2 // 3 * HEAD // 2,
@@ -64,6 +64,11 @@ def cross_entropy(acc, target, **norm):
     return z, z.logsumexp(1), z.gather(1, target[:, None])[:, 0]
 
 
+def log_odds(acc, target, **norm):
+    z, _, picked = cross_entropy(acc, target, **norm)
+    return z, z.scatter(1, target[:, None], -torch.inf).logsumexp(1), picked
+
+
 def with_sums(dz, z, w_gamma=None, bias=0.0):
     return dz, ((z - bias) * dz).sum(1), *([] if w_gamma is None else [dz @ w_gamma])
 
@@ -73,8 +78,8 @@ def rope_backward(dy, y, angles, rotated, bias):
     return dz, (y * dy).sum(1) - dz @ bias
 
 
-def cross_entropy_backward(z, target, lse, d_loss, w_gamma, bias):
-    dz = ((z - lse[:, None]).exp() - F.one_hot(target, z.shape[1])) * d_loss[:, None]
+def cross_entropy_backward(z, target, lse, p_others, d_loss, w_gamma, bias):
+    dz = (z - lse[:, None]).exp().scatter(1, target[:, None], -p_others[:, None]) * d_loss[:, None]
     return with_sums(dz, z, w_gamma, bias)
 
 
@@ -113,7 +118,8 @@ CASES = {
     ),
     "loss": (epilogues.cross_entropy, "target", lambda acc, **rest: cross_entropy(acc, **rest)[1:]),
     "loss-scaled": (epilogues.cross_entropy, "target rstd", lambda acc, **rest: cross_entropy(acc, **rest)[1:]),
-    "loss-saving": (epilogues.cross_entropy_saving, f"target {LAYER}", cross_entropy),
+    "loss-odds": (epilogues.log_odds, "target rstd", lambda acc, **rest: log_odds(acc, **rest)[1:]),
+    "loss-saving": (epilogues.log_odds_saving, f"target {LAYER}", log_odds),
     "swiglu-backward": (epilogues.swiglu_backward, "z", lambda dy, z: with_sums(pull_back(glu, z, dy), z)),
     "gelu-backward": (
         epilogues.gelu_backward,
@@ -121,7 +127,11 @@ CASES = {
         lambda dy, z, **columns: with_sums(pull_back(gelu, z, dy), z, **columns),
     ),
     "rope-backward": (epilogues.rope_backward, "y angles rotated bias", rope_backward),
-    "loss-backward": (epilogues.cross_entropy_backward, "target lse d_loss w_gamma bias", cross_entropy_backward),
+    "loss-backward": (
+        epilogues.cross_entropy_backward,
+        "target lse p_others d_loss w_gamma bias",
+        cross_entropy_backward,
+    ),
     "norm-statistics": (epilogues.norm_statistics, "x gamma rstd mean", norm_statistics),
     "rmsnorm-backward": (epilogues.rmsnorm_backward, NORM_BACKWARD, norm_backward),
     "layernorm-backward": (epilogues.layernorm_backward, f"{NORM_BACKWARD} mean m beta", norm_backward),

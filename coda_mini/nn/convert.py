@@ -4,12 +4,14 @@ import copy
 import os
 from collections.abc import Callable, Iterator
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from coda_mini.nn.model import Architecture, Model
+from coda_mini.nn.modifications import require_as_configured, require_exportable
 
 MODELS = {
     "llama": "LlamaForCausalLM",
@@ -17,6 +19,7 @@ MODELS = {
     "qwen2": "Qwen2ForCausalLM",
     "gpt2": "GPT2LMHeadModel",
 }
+_ALSO_BUILT_FROM = ("model_type", "rope_parameters", "tie_word_embeddings")  # besides what `_architecture` reads
 
 
 class Checkpoint(Model):
@@ -24,21 +27,50 @@ class Checkpoint(Model):
 
     config: Any
     generation_config: Any
+    converted_with: Any  # a copy of `config`, as it was when last found to describe this model
+
+    # From these two, Trainer learns to pass `num_items_in_batch`, and how to count it.
+    accepts_loss_kwargs = True
+    loss_type: str | None
 
     def to_hf(self) -> Any:
         """A transformers model with a copy of the current weights. If they are sharded, call it on every rank."""
+        self._check_config()
+        with torch.device("meta"):
+            require_exportable(self, Model(self.arch, torch.empty(0)))
         like = self.embedding.weight
         with torch.device(like.device), torch.random.fork_rng([like.device] if like.is_cuda else []):
             hf = _transformers().AutoModelForCausalLM.from_config(copy.deepcopy(self.config), dtype=like.dtype)
         for source in _sources(self.arch):
-            ours = self.get_parameter(source.ours)
+            ours = attrgetter(source.ours)(self)  # if it is parametrized, this is its present value
             whole = (ours.full_tensor() if hasattr(ours, "full_tensor") else ours).detach()
             theirs = [hf.get_parameter(name) for name in source.theirs]
             for parameter, value in zip(theirs, source.split(whole, theirs), strict=True):
                 parameter.data = value.clone(memory_format=torch.contiguous_format)
                 parameter.requires_grad_(ours.requires_grad)
+        hf.get_input_embeddings().padding_idx = self.embedding.padding_idx
         hf.generation_config = copy.deepcopy(self.generation_config)
         return hf.train(self.training)
+
+    def _check(self, input_ids: Tensor, *others: Tensor | None) -> None:
+        if not torch.compiler.is_compiling():  # it cannot trace a configuration's code
+            self._check_config()
+        super()._check(input_ids, *others)
+
+    def _check_config(self) -> None:
+        """`config` may change, as Trainer changes its token ids, but not in what the model was built from."""
+        if vars(self.config) == vars(self.converted_with):
+            return
+        before, now = (
+            _architecture(config) | {name: getattr(config, name, None) for name in _ALSO_BUILT_FROM}
+            for config in (self.converted_with, self.config)
+        )
+        if changed := [name for name in before if now.get(name) != before[name]]:
+            raise NotImplementedError(
+                f"`config` now gives {changed[0]}={now.get(changed[0])!r}, but this model was built with "
+                f"{before[changed[0]]!r}. Pass such settings to from_pretrained, and then call from_hf."
+            )
+        self.converted_with = copy.deepcopy(self.config)
 
 
 def from_hf(hf_model: Any) -> Checkpoint:
@@ -52,29 +84,57 @@ def from_hf(hf_model: Any) -> Checkpoint:
     settings = _architecture(config)
     if MODELS[config.model_type] not in [base.__name__ for base in type(hf_model).__mro__]:
         raise NotImplementedError(f"{type(hf_model).__name__} is not implemented. Pass a {MODELS[config.model_type]}.")
-    config.tie_word_embeddings = hf_model.lm_head.weight is hf_model.get_input_embeddings().weight
+    embedding = hf_model.get_input_embeddings()
+    config.tie_word_embeddings = getattr(hf_model.lm_head, "weight", None) is getattr(embedding, "weight", ...)
+    _require_unmodified(hf_model, config)
+
     frequencies = torch.empty(0)
     if config.model_type != "gpt2":
         frequencies, settings["rope_gain"] = _rope(hf_model.model.rotary_emb, config)
+    # These two come from the modules, since transformers does not follow a later change to the configuration.
+    settings |= {"padding_index": embedding.padding_idx, "dropout": _dropout(hf_model)}
     arch = Architecture(tied=config.tie_word_embeddings, **settings)
 
-    sources, theirs = list(_sources(arch)), dict(hf_model.named_parameters())
-    if strange := sorted(theirs.keys() ^ {name for source in sources for name in source.theirs}):
-        raise NotImplementedError(f"Adapters and changed layers are not implemented: see `{strange[0]}`.")
+    theirs = dict(hf_model.named_parameters())
     if len(devices := {str(parameter.device) for parameter in theirs.values()}) > 1:
         raise NotImplementedError(f"The weights lie on {' and '.join(sorted(devices))}. Load them with no device_map.")
     with torch.device("meta"):
         model = Checkpoint(arch, frequencies.to(hf_model.device))
     weights = {}
-    for source in sources:
+    for source in _sources(arch):
         parts = [theirs[name] for name in source.theirs]
         if len({part.requires_grad for part in parts}) > 1:
             raise NotImplementedError(f"{' and '.join(source.theirs)} become one weight. Freeze all of them or none.")
         model.get_parameter(source.ours).requires_grad_(parts[0].requires_grad)
         weights[source.ours] = source.join([part.detach() for part in parts]).contiguous()
     model.load_state_dict(weights, assign=True)
-    model.config, model.generation_config = config, copy.deepcopy(hf_model.generation_config)
+    model.config, model.converted_with = config, copy.deepcopy(config)
+    model.generation_config = copy.deepcopy(hf_model.generation_config)
+    model.loss_type = getattr(hf_model, "loss_type", None)
     return model.train(hf_model.training)
+
+
+def _require_unmodified(hf_model: Any, config: Any) -> None:
+    if "_loss_function" in vars(hf_model) or getattr(hf_model, "loss_type", None) not in (None, "ForCausalLM"):
+        raise NotImplementedError("A `loss_function` or `loss_type` of the model's own is not implemented.")
+    attention = config._attn_implementation or "eager"
+    if attention not in ("eager", "sdpa", "flex_attention") and "flash" not in attention:
+        raise NotImplementedError(f"attn_implementation={attention!r} is not implemented, only plain causal attention.")
+    with torch.device("meta"):
+        fresh = _transformers().AutoModelForCausalLM.from_config(copy.deepcopy(config), attn_implementation="eager")
+    require_as_configured(hf_model, fresh)
+
+
+def _dropout(hf_model: Any) -> tuple[str, ...]:
+    """The settings that ask for dropout, such as "resid_pdrop=0.1"."""
+    in_gpt2 = {"drop": "embd_pdrop", "attn_dropout": "attn_pdrop"}
+    found = set()
+    for name, module in hf_model.named_modules():
+        if isinstance(module, torch.nn.Dropout) and module.p:
+            found.add(f"{in_gpt2.get(name.rpartition('.')[2], 'resid_pdrop')}={module.p}")
+        elif rate := getattr(module, "attention_dropout", 0):
+            found.add(f"attention_dropout={rate}")
+    return tuple(sorted(found))
 
 
 def _transformers() -> Any:
@@ -121,10 +181,8 @@ def _architecture(config: Any) -> dict[str, Any]:
     require("model_type", *MODELS)
     require("quantization_config", None)
     require("is_causal", True)
-    dropouts = ("attention_dropout", "attn_pdrop", "embd_pdrop", "resid_pdrop")
     d, heads = config.hidden_size, config.num_attention_heads
     shared = {"vocab_size": config.vocab_size, "d": d, "layers": config.num_hidden_layers, "heads": heads}
-    shared["dropout"] = tuple(f"{name}={getattr(config, name)}" for name in dropouts if getattr(config, name, 0))
     if config.model_type == "gpt2":
         require("activation_function", "gelu_new", "gelu_pytorch_tanh")
         require("scale_attn_weights", True)
@@ -150,7 +208,6 @@ def _architecture(config: Any) -> dict[str, Any]:
         "qkv_bias": config.model_type == "qwen2" or (llama and config.attention_bias),
         "out_bias": llama and config.attention_bias,
         "mlp_bias": llama and config.mlp_bias,
-        "padding_index": config.pad_token_id,
     }
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
 from coda_mini import epilogues
 from coda_mini.nn.autograd import Grads, autocast, needs_grad, refuse_double_backward
@@ -125,14 +126,16 @@ def _by_chunks(tensors: Tensors, d_loss: Tensor | None, want_dx: bool, want_dw: 
         h, target, counted = as_rows(head.h)[span], _part(head.target, span), _part(head.counted, span)
         inputs = present(target=target, rstd=_part(head.rstd, span), mean=_part(head.mean, span), **columns)
         if logits is None or d_loss is None:
-            lse, picked = gemm(h, w, epilogues.cross_entropy, **inputs)
-            losses[span] = torch.where(counted, lse - picked, 0.0)
+            others, picked = gemm(h, w, epilogues.log_odds, **inputs)
+            losses[span] = torch.where(counted, softplus(others - picked), 0.0)
             continue
-        z, lse, picked = gemm(h, w, epilogues.cross_entropy_saving, out=(logits[: len(h)], None, None), **inputs)
-        losses[span] = torch.where(counted, lse - picked, 0.0)
+        z, others, picked = gemm(h, w, epilogues.log_odds_saving, out=(logits[: len(h)], None, None), **inputs)
+        against = others - picked  # the log of the odds against the target
+        losses[span] = torch.where(counted, softplus(against), 0.0)
+        softmax = {"lse": torch.logaddexp(others, picked), "p_others": against.sigmoid()}
         weight = torch.where(counted, _part(d_loss, span), 0.0)
         dz, *sums = epilogues.cross_entropy_backward.apply(
-            z, target=target, lse=lse, d_loss=weight, out=(z, None, None), **columns
+            z, target=target, d_loss=weight, out=(z, None, None), **softmax, **columns
         )
         if saved:  # W's gradient needs the norm's output, which comes with dx
             chunk = saved._replace(x=as_rows(saved.x)[span], rstd=_part(saved.rstd, span), mean=_part(saved.mean, span))

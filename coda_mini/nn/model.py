@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from coda_mini.nn import autograd, loss
 from coda_mini.nn.autograd import Angles
+from coda_mini.nn.modifications import require_plain
 from coda_mini.nn.norm import Norm
 
 IGNORED = -100  # a label that does not count
@@ -34,6 +35,10 @@ class Architecture:
     dropout: tuple[str, ...] = ()  # the checkpoint's settings that ask for it
 
     @property
+    def norm_kind(self) -> type[nn.LayerNorm | nn.RMSNorm]:
+        return nn.LayerNorm if self.gpt2 else nn.RMSNorm
+
+    @property
     def qkv_widths(self) -> list[int]:
         return [self.heads * self.head_size, self.kv_heads * self.head_size, self.kv_heads * self.head_size]
 
@@ -43,13 +48,33 @@ class Output(NamedTuple):
     logits: Tensor | None
 
 
-def _norm_module(arch: Architecture) -> nn.Module:
-    return nn.LayerNorm(arch.d, arch.eps) if arch.gpt2 else nn.RMSNorm(arch.d, arch.eps)
-
-
 def _norm(module: Any) -> Norm:
     centred = isinstance(module, nn.LayerNorm)
     return Norm(module.weight, module.bias if centred else None, module.eps, centred)
+
+
+def _attention_mask(padding: Tensor | None, position_ids: Tensor | None) -> Tensor | None:
+    """Which keys each query sees, [batch, 1, tokens, tokens], or None for all the earlier ones.
+
+    As in transformers, positions with no padding mask describe packed sequences: a new one starts wherever a position
+    is not the last plus 1. Asking whether any does would make the host wait for the GPU.
+    """
+    if padding is not None:
+        visible = padding.bool()[:, None, None, :]
+    elif position_ids is not None:
+        starts = position_ids.diff(prepend=position_ids[:, :1]) != 1
+        sequence = starts.cumsum(1)
+        visible = sequence[:, None, :, None] == sequence[:, None, None, :]
+    else:
+        return None
+    tokens = visible.shape[-1]
+    return visible & torch.ones(tokens, tokens, dtype=torch.bool, device=visible.device).tril()
+
+
+def _require_plain_parts(owner: nn.Module, names: tuple[str, ...], norm_kind: type[nn.Module]) -> None:
+    for name in names:
+        if (module := owner._modules.get(name)) is not None:
+            require_plain(name, module, norm_kind if name.endswith("norm") else nn.Linear)
 
 
 class Block(nn.Module):
@@ -62,11 +87,12 @@ class Block(nn.Module):
     def __init__(self, arch: Architecture, last: bool = False) -> None:
         super().__init__()
         self.activation, self.qkv_widths = "gelu" if arch.gpt2 else "swiglu", arch.qkv_widths
+        self.norm_kind = arch.norm_kind
         self.out = nn.Linear(arch.heads * arch.head_size, arch.d, arch.out_bias)
-        self.mlp_norm = _norm_module(arch)
+        self.mlp_norm = arch.norm_kind(arch.d, arch.eps)
         self.up = nn.Linear(arch.d, arch.ffn * (1 if arch.gpt2 else 2), arch.mlp_bias)  # rows alternate gate, up
         self.down = nn.Linear(arch.ffn, arch.d, arch.mlp_bias)
-        self.next_norm = _norm_module(arch)
+        self.next_norm = arch.norm_kind(arch.d, arch.eps)
         self.qkv = None if last else nn.Linear(arch.d, sum(arch.qkv_widths), arch.qkv_bias)
         self.head = nn.Linear(arch.d, arch.vocab_size, bias=False) if last and not arch.tied else None
 
@@ -77,17 +103,28 @@ class Block(nn.Module):
         angles: Angles | None = None,
         tied_head: Tensor | None = None,  # lent by the model, since a parameter can have only one owner
         target: Tensor | None = None,
+        reduction: str = "mean",
     ) -> Any:
-        """Returns q, k, v and x. The last block returns the loss if it has a target, or else the logits."""
+        """Returns q, k, v and x. The last block returns the loss if it has a target, or else the logits.
+
+        Unfused, a Llama block is:
+
+            x = x + out(attention)                  # GEMM 1, which also starts mlp_norm
+            x = x + down(swiglu(up(mlp_norm(x))))   # GEMM 2 finishes mlp_norm; GEMM 3 starts next_norm
+            q, k, v = rope(qkv(next_norm(x)))       # GEMM 4 finishes next_norm
+        """
+        _require_plain_parts(self, ("out", "mlp_norm", "up", "down", "next_norm", "qkv", "head"), self.norm_kind)
         mlp_norm, next_norm = _norm(self.mlp_norm), _norm(self.next_norm)
         state = autograd.add_residual(attention, self.out.weight, self.out.bias, x, mlp_norm)  # GEMM 1
         state = autograd.mlp(state, mlp_norm, self.up, self.activation, self.down, next_norm)  # GEMMs 2 and 3
         if self.qkv is not None:
             return autograd.norm_qkv(state, next_norm, self.qkv, self.qkv_widths, angles)  # GEMM 4
         head: Any = tied_head if self.head is None else self.head.weight
+        if self.head is not None and self.head.bias is not None:
+            raise NotImplementedError("A bias in the LM `head` is not implemented.")
         if target is None:
             return autograd.norm_linear(state, next_norm, head, None)[0]
-        return loss.cross_entropy(state, next_norm, head, target, IGNORED)
+        return loss.cross_entropy(state, next_norm, head, target, IGNORED, reduction)
 
 
 class Model(nn.Module):
@@ -100,7 +137,7 @@ class Model(nn.Module):
         self.arch = arch
         self.embedding = nn.Embedding(arch.vocab_size, arch.d, arch.padding_index)
         self.position_embedding = nn.Embedding(arch.positions, arch.d) if arch.gpt2 else None
-        self.norm = _norm_module(arch)
+        self.norm = arch.norm_kind(arch.d, arch.eps)
         self.qkv = nn.Linear(arch.d, sum(arch.qkv_widths), arch.qkv_bias)
         self.blocks = nn.ModuleList(Block(arch, last=i == arch.layers - 1) for i in range(arch.layers))
         # Kept as integers, which `model.to(torch.bfloat16)` leaves alone: rounded frequencies are wrong angles.
@@ -112,15 +149,17 @@ class Model(nn.Module):
         attention_mask: Tensor | None = None,
         position_ids: Tensor | None = None,
         labels: Tensor | None = None,
+        num_items_in_batch: Tensor | int | None = None,
     ) -> Output:
-        """The logits or, given labels, the mean loss of predicting each next label, and no logits."""
+        """The logits or, given labels, the mean loss of predicting each next label, and no logits.
+
+        When gradients are accumulated, `num_items_in_batch` counts the labels of all the micro-batches together, and
+        the sum of the losses is divided by it.
+        """
         self._check(input_ids, attention_mask, position_ids, labels)
         tokens, device = input_ids.shape[1], input_ids.device
         positions = torch.arange(tokens, device=device)[None] if position_ids is None else position_ids
-        mask = None
-        if attention_mask is not None:
-            causal = torch.ones(tokens, tokens, dtype=torch.bool, device=device).tril()
-            mask = causal & attention_mask.bool()[:, None, None, :]
+        mask = _attention_mask(attention_mask, position_ids)
 
         x = self.embedding(input_ids)
         if self.position_embedding is not None:
@@ -130,12 +169,18 @@ class Model(nn.Module):
         angles = None if self.arch.gpt2 else self.angles(positions, len(input_ids), state.h.dtype)
         *qkv, x = autograd.norm_qkv(state, norm, self.qkv, self.arch.qkv_widths, angles)
         *blocks, last = self.blocks
+        if last.qkv is not None:
+            raise NotImplementedError("The last of `blocks` was removed, and the LM head with it.")
         for block in blocks:
             *qkv, x = block(self._attend(qkv, mask), x, angles)
 
         target = None if labels is None else nn.functional.pad(labels[:, 1:], (0, 1), value=IGNORED)
-        result = last(self._attend(qkv, mask), x, None, self.embedding.weight if self.arch.tied else None, target)
-        return Output(None, result) if labels is None else Output(result, None)
+        tied_head = self.embedding.weight if self.arch.tied else None
+        reduction = "mean" if num_items_in_batch is None else "sum"
+        result = last(self._attend(qkv, mask), x, None, tied_head, target, reduction)
+        if labels is None:
+            return Output(None, result)
+        return Output(result if num_items_in_batch is None else result / num_items_in_batch, None)
 
     def angles(self, positions: Tensor, batch: int, dtype: torch.dtype) -> Angles:
         """What a block needs for RoPE. The table has a row for each position given, so none can be out of range."""
@@ -146,9 +191,8 @@ class Model(nn.Module):
 
     def _attend(self, qkv: list[Tensor], mask: Tensor | None) -> Tensor:
         arch = self.arch
-        q, k, v = (
-            x.unflatten(-1, (-1, arch.head_size)).transpose(1, 2) for x in qkv
-        )  # [batch, heads, tokens, head size]
+        # Each is [batch, heads, tokens, head size].
+        q, k, v = (x.unflatten(-1, (-1, arch.head_size)).transpose(1, 2) for x in qkv)
         if mask is not None:  # PyTorch's fast kernels take a mask or grouped heads, but not both
             k, v = (x.repeat_interleave(arch.heads // arch.kv_heads, 1) for x in (k, v))
         grouped = k.shape[1] != arch.heads
@@ -156,6 +200,7 @@ class Model(nn.Module):
         return out.transpose(1, 2).flatten(2)
 
     def _check(self, input_ids: Tensor, *others: Tensor | None) -> None:
+        _require_plain_parts(self, ("norm", "qkv"), self.arch.norm_kind)
         if self.training and self.arch.dropout:
             raise NotImplementedError(
                 f"Dropout is not implemented, and this checkpoint trains with it: {', '.join(self.arch.dropout)}. "

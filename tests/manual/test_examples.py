@@ -20,7 +20,8 @@ from tests.manual.pages import PAGES, blocks
 def test_the_examples_run(page, name, shape):
     namespace = {}
     for example in blocks(page, "python"):
-        exec(example, namespace)
+        if "Trainer(" not in example and "peft" not in example:  # tests/nn/test_recipes.py runs these
+            exec(example, namespace)
     assert namespace[name].shape == shape and namespace[name].isfinite().all()
 
 

@@ -138,6 +138,26 @@ def test_huge_logits_still_give_probabilities():
     assert_close(differentiate(ours, arguments), differentiate(theirs, arguments), 1e-2)
 
 
+@pytest.mark.parametrize("reduction", ["sum", "none"])
+@pytest.mark.parametrize("logit", [10, 20, 40])
+def test_a_confident_loss_keeps_its_digits(logit, reduction, device):
+    """The losses are about 1e-2, 1e-6 and 1e-13. In fp32, PyTorch's last is 0."""
+    torch.manual_seed(logit)
+    weight, target = F.normalize(torch.randn(70, 64, device=device)), torch.randint(70, (16,), device=device)
+    arguments = {"x": logit * weight[target], "weight": weight, "target": target}
+    check(f"loss-{reduction}", arguments, tolerance=1e-4 if logit < 40 else 1e-3)
+    with torch.no_grad():
+        want = F.cross_entropy(arguments["x"].double() @ weight.double().T, target, reduction=reduction)
+        assert_close(fused.linear_cross_entropy(**arguments, reduction=reduction), want, 1e-3)
+
+
+@pytest.mark.parametrize("vocab_size", [1, 129, 257])
+def test_the_target_may_be_alone_in_its_tile(vocab_size, device):
+    arguments = make_arguments("loss-sum", device, n=vocab_size)
+    arguments["target"].fill_(vocab_size - 1)
+    check("loss-sum", arguments)
+
+
 def test_a_scaled_fp16_loss_keeps_small_gradients():
     arguments = make_arguments("loss-mean", dtype=torch.float16, lead=(64,), n=3000)
     check("loss-mean", arguments, finish=lambda outputs: outputs[0] * 2**14, tolerance=1e-3)

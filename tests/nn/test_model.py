@@ -67,6 +67,20 @@ def test_padding_on_either_side_and_positions_that_differ_per_sample(variant, de
     assert_matches(hf, input_ids=ids, attention_mask=mask, position_ids=positions, labels=labels)
 
 
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+@pytest.mark.parametrize("rows", [1, 3])
+def test_packed_sequences_do_not_attend_to_each_other(family, rows, device):
+    positions = [[0, 1, 2, 3, 0, 1, 2, 0, 0, 1, 2], [5, 6, 7, 8, 9, 10, 20, 21, 22, 23, 24], list(range(11))][:rows]
+    ids, hf = tokens(device), small(family, use_cache=False).to(device)
+    assert_matches(hf, input_ids=ids, position_ids=torch.tensor(positions, device=device), labels=ids)
+
+
+@pytest.mark.parametrize("count", [50, torch.tensor(50)])
+def test_the_loss_is_divided_by_num_items_in_batch(count):
+    ids = tokens(shape=(2, 5))
+    assert_matches(small(), input_ids=ids, labels=ids.masked_fill(ids < 30, -100), num_items_in_batch=count)
+
+
 @pytest.mark.parametrize("variant", ["llama", "gpt2"])
 def test_a_loss_made_from_the_logits_has_the_same_gradients(variant):
     model, ids = coda.from_hf(small(variant)), tokens()

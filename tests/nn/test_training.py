@@ -36,6 +36,17 @@ def test_the_model_compiles_as_one_graph(family, device):
 
 
 @pytest.mark.slow
+def test_packing_and_accumulation_compile_as_one_graph_and_an_adapter_is_still_refused():
+    model, ids = coda.from_hf(small()), batch()
+    options = {"labels": ids, "position_ids": torch.arange(8)[None] % 5, "num_items_in_batch": torch.tensor(40)}
+    compiled = torch.compile(model, fullgraph=True, backend=backend("cpu"))
+    assert_close(compiled(ids, **options).loss, model(ids, **options).loss, 1e-5)
+    model.blocks[0].down = torch.nn.Sequential(model.blocks[0].down)
+    with pytest.raises(Exception, match="no longer a plain"):
+        compiled(ids, **options)
+
+
+@pytest.mark.slow
 def test_the_compiled_model_takes_new_lengths_and_gives_logits():
     model = coda.from_hf(small())
     compiled = torch.compile(model, fullgraph=True, backend=backend("cpu"))

@@ -318,7 +318,7 @@ def test_a_repeated_call_fills_its_new_out_and_still_checks_it():
         assert coda.gemm(a, w, epilogues.accumulate, total=total, out=total) is total
         assert_close((total, other), (want, want), TOLERANCE[BF16])
         assert wide._version >= version + 2
-        coda.gemm(a, w, epilogues.cross_entropy_saving, target=0, rstd=sums, out=(other, sums, None))
+        coda.gemm(a, w, epilogues.log_odds_saving, target=0, rstd=sums, out=(other, sums, None))
         assert_close(sums, other.double().logsumexp(1), 1e-5)
         with pytest.raises(ValueError, match="overlaps `total`"):
             coda.gemm(a, w, epilogues.accumulate, total=total, out=wide[:, 64:192])
