@@ -114,6 +114,7 @@ def _by_chunks(tensors: Tensors, d_loss: Tensor | None, want_dx: bool, want_dw: 
     head, saved = _unpack(tensors)
     w, columns = head.w, present(w_gamma=head.w_gamma, bias=head.bias)
     _check_range(head.target, head.counted, len(w))
+    targets = head.target.int()  # every logit's index is compared with one, and 64 bits would spill registers
 
     # Rows of the logits are padded to 16 elements, so that TMA can read them whatever the vocabulary's size.
     padded = -(-len(w) // 16) * 16
@@ -123,7 +124,7 @@ def _by_chunks(tensors: Tensors, d_loss: Tensor | None, want_dx: bool, want_dw: 
         dw.zero_()
     for start in range(0, len(losses), most):
         span = slice(start, start + most)
-        h, target, counted = as_rows(head.h)[span], _part(head.target, span), _part(head.counted, span)
+        h, target, counted = as_rows(head.h)[span], _part(targets, span), _part(head.counted, span)
         inputs = present(target=target, rstd=_part(head.rstd, span), mean=_part(head.mean, span), **columns)
         if logits is None or d_loss is None:
             others, picked = gemm(h, w, epilogues.log_odds, **inputs)
