@@ -1,4 +1,4 @@
-"""The outcomes of notebooks already marked, a file for each, named by all that they depend on."""
+"""The outcomes of notebooks already graded, a file for each, named by all that they depend on."""
 
 import dataclasses
 import hashlib
@@ -19,7 +19,7 @@ class Cache:
         return hashlib.sha256(json.dumps([FORMAT, self.conditions, cells, ids]).encode()).hexdigest()[:32]
 
     def read(self, key: str, ids: Sequence[str]) -> dict[str, Outcome] | None:
-        """None if the entry is missing, damaged or of another format: the notebook is then marked again."""
+        """None if the entry is missing, damaged or of another format: the notebook is then graded again."""
         try:
             entry = json.loads((self.folder / f"{key}.json").read_bytes())
             outcomes = {id: Outcome(**entry["outcomes"][id]) for id in ids}

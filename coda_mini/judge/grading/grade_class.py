@@ -1,4 +1,4 @@
-"""Grades a class: decides which notebook answers what, and marks those not yet known, several at a time."""
+"""Grades a class: decides which notebook answers what, and runs those not yet known, several at a time."""
 
 import dataclasses
 import threading
@@ -11,7 +11,7 @@ from coda_mini import __version__
 from coda_mini.course.checks import Exercise
 from coda_mini.judge.grading import statements
 from coda_mini.judge.grading.cache import Cache
-from coda_mini.judge.grading.grade_notebook import Conditions, Marker
+from coda_mini.judge.grading.grade_notebook import Conditions, NotebookGrader
 from coda_mini.judge.grading.results import Grade, GradingError, Outcome, Results, Student
 from coda_mini.judge.grading.submissions import Roster, Submission, choose
 
@@ -53,7 +53,7 @@ def grade(
         if not fresh and (outcomes := cache.read(key, [exercise.id for exercise in work.exercises])):
             known[key] = outcomes
     waiting = [work for key, work in distinct.items() if key not in known]
-    known |= _mark_all(waiting, conditions, cache, jobs, progress)
+    known |= _grade_all(waiting, conditions, cache, jobs, progress)
 
     for work in works:
         for one in work.exercises:
@@ -105,21 +105,21 @@ def _without_running(file: Submission | None) -> Outcome:
     return Outcome("unattempted", "The notebook is as it was handed out. Fill in each `...`, and save it.")
 
 
-def _mark_all(
+def _grade_all(
     works: Sequence[_Work], conditions: Conditions, cache: Cache, jobs: int, progress: Progress
 ) -> dict[str, dict[str, Outcome]]:
     """Each result is on disk as soon as it is known. An error or an interrupt stops the notebooks under way."""
     cancel = threading.Event()
-    marked: dict[str, dict[str, Outcome]] = {}
+    graded: dict[str, dict[str, Outcome]] = {}
     running: set[Future[None]] = set()
 
-    def mark(key: str, marker: Marker) -> None:
-        marked[key] = marker.mark()
-        cache.write(key, marked[key])
+    def grade_one(key: str, grader: NotebookGrader) -> None:
+        graded[key] = grader.grade()
+        cache.write(key, graded[key])
 
     def wait_until_at_most(count: int) -> None:
         while len(running) > count:
-            progress(len(marked), len(works))
+            progress(len(graded), len(works))
             for done in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
                 running.remove(done)
                 done.result()
@@ -129,10 +129,10 @@ def _mark_all(
             for work in works:
                 assert work.file
                 code = statements.split(work.file.cells)  # in this thread: Python 3.11's parser is not safe in two
-                marker = Marker(work.file.cells, code, work.exercises, conditions, cancel)
+                grader = NotebookGrader(work.file.cells, code, work.exercises, conditions, cancel)
                 wait_until_at_most(jobs - 1)
-                running.add(pool.submit(mark, work.key, marker))
+                running.add(pool.submit(grade_one, work.key, grader))
             wait_until_at_most(0)
         finally:
             cancel.set()
-    return marked
+    return graded

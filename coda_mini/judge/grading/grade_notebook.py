@@ -1,4 +1,4 @@
-"""Marks one notebook: runs its statements in a kernel, and has the examiner check each answer.
+"""Grades one notebook: runs its statements in a kernel, and has the checker there judge each answer.
 
 A hang or a crash costs the kernel. A new one then runs the notebook again without the statement at fault.
 """
@@ -69,7 +69,7 @@ class _Answer:
         self.settled = final or outcome.status not in ("wrong", "unattempted")
 
 
-class Marker:
+class NotebookGrader:
     def __init__(
         self,
         cells: Sequence[tuple[int, str]],
@@ -85,7 +85,7 @@ class Marker:
         self.errors: dict[Statement, str] = {}
         self.spent = 0.0  # in units of the time limit
 
-    def mark(self) -> dict[str, Outcome]:
+    def grade(self) -> dict[str, Outcome]:
         """The outcome of each exercise, by id."""
         try:
             while self._open():

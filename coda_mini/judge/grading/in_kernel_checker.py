@@ -24,7 +24,7 @@ from coda_mini.course.checks.discovery import find_exercise
 _IDLE_MAGICS = ("pip", "conda", "mamba", "micromamba", "uv", "timeit", "debug", "pdb", "bash", "sh", "script")
 
 
-class Examiner:
+class Checker:
     def __init__(self, token: str, known: dict[str, Exercise], seed: str) -> None:
         self.token, self.known, self.seed, self.shell = token, known, seed, InteractiveShell.instance()
         modules = [module for name, module in sys.modules.items() if name.startswith(checks.__name__)]
@@ -52,11 +52,11 @@ def install(token: str, ids: list[str], seed: str, folder: str, own: str | None)
     known = _load(ids, Path(folder).resolve(), own)
     if any(exercise.form.launches_kernels for exercise in known.values()):
         importlib.import_module("coda_mini.runtime.api")  # now, when the time is not the learner's
-    _quieten(InteractiveShell.instance())
+    _disable_interaction(InteractiveShell.instance())
     random.seed(0)
     np.random.seed(0)
     torch.manual_seed(0)
-    setattr(builtins, token, Examiner(token, known, seed))
+    setattr(builtins, token, Checker(token, known, seed))
 
 
 def _load(ids: list[str], folder: Path, own: str | None) -> dict[str, Exercise]:
@@ -75,7 +75,7 @@ def _load(ids: list[str], folder: Path, own: str | None) -> dict[str, Exercise]:
     return known
 
 
-def _quieten(shell: Any) -> None:
+def _disable_interaction(shell: Any) -> None:
     def ignore(*_: Any, **__: Any) -> None:
         pass
 

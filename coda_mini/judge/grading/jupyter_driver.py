@@ -10,13 +10,13 @@ from nbval.kernel import CURRENT_ENV_KERNEL_NAME, RunningKernel
 from coda_mini.judge.sandbox.limits import died
 
 _CHECKER = "coda_mini.judge.grading.in_kernel_checker"
-# Names the examiner in the kernel, and marks its word. Printing a likeness of a verdict achieves nothing.
+# The checker's name in the kernel, and the key of its verdicts, so that printed text cannot pass for a verdict.
 _TOKEN = f"_{secrets.token_hex(12)}"
 _kernel: RunningKernel
 
 
 def start(**settings: Any) -> str | None:
-    """Starts the kernel, and an examiner in it. Returns the error, if there is one."""
+    """Starts the kernel, and a checker in it. Returns the error, if there is one."""
     global _kernel
     _kernel = RunningKernel(CURRENT_ENV_KERNEL_NAME, startup_timeout=3600)  # the runner keeps the time
     return run(f"__import__({_CHECKER!r}, fromlist=['install']).install({_TOKEN!r}, **{settings!r})")
@@ -28,7 +28,7 @@ def run(source: str) -> str | None:
 
 
 def check(id: str) -> dict[str, Any]:
-    """The examiner's `verdict`, or else the `error` that came in its place."""
+    """The checker's `verdict`, or else the `error` that came in its place."""
     return _execute(f"{_TOKEN}.check({id!r})")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from coda_mini.files import write_atomically
 from coda_mini.judge.grading.results import FORMAT, GradingError
 
-LEDGER = ".written.json"  # {"format": 1, "files": [a digest of each file's name and content]}
+MANIFEST = ".written.json"  # {"format": 1, "files": [a digest of each file's name and content]}
 
 
 def check(out: Path, paths: Iterable[Path]) -> set[str]:
@@ -47,18 +47,18 @@ def _digest(path: Path, content: bytes) -> str:
 
 def _read(out: Path) -> set[str]:
     try:
-        ledger = json.loads((out / LEDGER).read_bytes())
+        manifest = json.loads((out / MANIFEST).read_bytes())
     except FileNotFoundError:
         return set()
     except (ValueError, RecursionError):
-        ledger = None
-    match ledger:
+        manifest = None
+    match manifest:
         case {"format": int(version)} if version > FORMAT:
             raise GradingError(f"{out} holds results from a later coda-mini. Upgrade this one, or name another folder.")
         case {"format": 1, "files": list(digests)}:
             return set(map(str, digests))
-    raise GradingError(f"{out / LEDGER} is damaged, so edits there cannot be told. Give --out another folder.")
+    raise GradingError(f"{out / MANIFEST} is damaged, so edits there cannot be told. Give --out another folder.")
 
 
 def _write(out: Path, digests: set[str]) -> None:
-    write_atomically(out / LEDGER, json.dumps({"format": FORMAT, "files": sorted(digests)}))
+    write_atomically(out / MANIFEST, json.dumps({"format": FORMAT, "files": sorted(digests)}))

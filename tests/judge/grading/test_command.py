@@ -35,23 +35,23 @@ def submissions(tmp_path):
 
 
 @pytest.fixture
-def marked(monkeypatch):
-    """Passes every notebook without starting a kernel, and lists those that it was asked to mark."""
-    markers = []
+def graded(monkeypatch):
+    """Passes every notebook without starting a kernel, and lists those that it was asked to grade."""
+    graders = []
 
-    def mark(marker):
-        markers.append(marker)
-        return {answer.exercise.id: Outcome("passed", "") for answer in marker.answers}
+    def grade(grader):
+        graders.append(grader)
+        return {answer.exercise.id: Outcome("passed", "") for answer in grader.answers}
 
-    monkeypatch.setattr(grade_notebook.Marker, "mark", mark)
-    return markers
+    monkeypatch.setattr(grade_notebook.NotebookGrader, "grade", grade)
+    return graders
 
 
-def test_only_what_could_change_a_grade_is_run_again(submissions, tmp_path, marked):
+def test_only_what_could_change_a_grade_is_run_again(submissions, tmp_path, graded):
     def runs(**options):
-        marked.clear()
+        graded.clear()
         assert command.run([submissions], out=submissions / "results", **options)
-        return len(marked)
+        return len(graded)
 
     assert (runs(), runs(), runs(jobs=1)) == (2, 0, 0)
     hand_in(submissions, {f"bob/{FILE}": own("changed"), f"cy/{FILE}": own("ana")})
@@ -65,7 +65,7 @@ def test_only_what_could_change_a_grade_is_run_again(submissions, tmp_path, mark
     assert (submissions / "results/grades.csv").read_text() == expected_csv(dict.fromkeys(["ana", "bob", "cy"], PASSED))
 
 
-def test_a_mended_check_is_not_answered_from_the_cache(tmp_path, marked):
+def test_a_mended_check_is_not_answered_from_the_cache(tmp_path, graded):
     checks = """
 from coda_mini.course.checks import Value, exercise
 @exercise("size", lesson="week", points=1, form=Value())
@@ -75,7 +75,7 @@ def size(): return {}
     for key, runs in ((1, 1), (1, 1), (2, 2)):
         (tmp_path / "checks.py").write_text(checks.format(key))
         command.run([tmp_path / "in"], out=tmp_path / "out", exercises=tmp_path / "checks.py", sandbox=False)
-        assert len(marked) == runs
+        assert len(graded) == runs
 
 
 def test_the_checks_draw_on_the_seed(tmp_path):
@@ -88,7 +88,7 @@ def test_the_checks_draw_on_the_seed(tmp_path):
     assert drawn[0] in (tmp_path / "out/feedback/ana.html").read_text(encoding="utf-8")
 
 
-def test_every_student_has_a_row_for_every_exercise(tmp_path, marked):
+def test_every_student_has_a_row_for_every_exercise(tmp_path, graded):
     files = {f"ana/{FILE}": answered(), "bob/essay.pdf": b"%PDF", "cy/x.ipynb": notebook(), "di/04.ipynb": b"{"}
     (hand_in(tmp_path / "in", files) / "ed").mkdir()
     command.run([tmp_path / "in"], out=tmp_path / "out")
@@ -98,7 +98,7 @@ def test_every_student_has_a_row_for_every_exercise(tmp_path, marked):
     assert rows(tmp_path / "out/grades.csv")[1] == ["ana", "blend-vectors", "unattempted", "0", "2"]
 
 
-def test_a_learner_hears_nothing_of_the_lessons_that_were_not_asked_for(tmp_path, marked, capsys):
+def test_a_learner_hears_nothing_of_the_lessons_that_were_not_asked_for(tmp_path, graded, capsys):
     others = {f"{one.lesson}.ipynb": notebook(cell(f'coda.check("{one.id}", ...)')) for one in catalog().values()}
     exercises = hand_in(tmp_path / "exercises", others | {FILE: answered()})
     command.run([exercises], out=tmp_path / "out", lessons=["02"])
@@ -111,7 +111,7 @@ def test_a_learner_hears_nothing_of_the_lessons_that_were_not_asked_for(tmp_path
 
 
 @pytest.mark.parametrize("writes", range(10))
-def test_a_disk_that_fills_at_any_write_leaves_whole_files(submissions, tmp_path, marked, monkeypatch, writes):
+def test_a_disk_that_fills_at_any_write_leaves_whole_files(submissions, tmp_path, graded, monkeypatch, writes):
     out = tmp_path / "results"
     command.run([submissions], out=out)
     old = {path: content for path, (content, _) in snapshot(out).items()}
@@ -119,20 +119,20 @@ def test_a_disk_that_fills_at_any_write_leaves_whole_files(submissions, tmp_path
     with full_disk(after=writes), pytest.raises(GradingError, match=r"results/.*: No space left"):
         command.run([submissions], out=out)
     between = snapshot(out)
-    marked.clear()
+    graded.clear()
     command.run([submissions], out=out)
-    assert len(marked) == (writes == 0)
+    assert len(graded) == (writes == 0)
     whole = {path: content for path, (content, _) in between.items() if path.suffix != ".xlsx" and path.name[0] != "."}
     assert all(content in (old.get(path), path.read_bytes()) for path, content in whole.items())
 
 
 def test_without_bubblewrap_it_says_so_before_grading(submissions, tmp_path, monkeypatch, capsys):
-    def mark(_):
+    def grade(_):
         assert "No sandbox: bubblewrap" in capsys.readouterr().err
         raise KeyboardInterrupt
 
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(grade_notebook.Marker, "mark", mark)
+    monkeypatch.setattr(grade_notebook.NotebookGrader, "grade", grade)
     with pytest.raises(KeyboardInterrupt):
         command.run([submissions], out=tmp_path / "out", jobs=1)
 

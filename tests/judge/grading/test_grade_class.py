@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from coda_mini.cli import app
-from coda_mini.judge.grading.manifest import LEDGER
+from coda_mini.judge.grading.manifest import MANIFEST
 from coda_mini.workshop import course_copy, stubs
 from tests.judge.grading.classroom import (
     BLANK,
@@ -110,7 +110,7 @@ def test_a_small_mixed_class(tmp_path):
     page = (out / "feedback" / "1_1.html").read_text(encoding="utf-8")
     assert "&lt;script&gt;alert(1)" in page and "<script" not in page and "Error map" in page
 
-    dated = ("gradebook.xlsx", LEDGER)  # a workbook holds the time, and the ledger its digest
+    dated = ("gradebook.xlsx", MANIFEST)  # a workbook holds the time, and the manifest its digest
     first = {path: content for path, (content, _) in snapshot(out).items() if path.name not in dated}
     assert "Notebooks run: 0. Already known: 3." in grade(submissions, "--out", out, "--timeout", 3)
     assert all(path.read_bytes() == content for path, content in first.items())

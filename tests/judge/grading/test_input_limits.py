@@ -15,7 +15,7 @@ from tests.sample_course import cell, notebook
 
 CAPPED = """
 import json, os, pathlib, resource, sys, psutil
-from coda_mini.judge import assignment, submissions
+from coda_mini.judge.grading import assignment, submissions
 task = assignment.load()
 for line in sys.stdin:
     path, megabytes, seconds = json.loads(line)

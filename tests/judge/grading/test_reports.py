@@ -108,7 +108,7 @@ def test_a_former_students_page_is_kept_if_it_was_edited_or_copied(tmp_path):
 
 @pytest.mark.parametrize(("content", "message"), [(b'{"format": 2}', "later coda-mini"), (b'{"form', "is damaged")])
 def test_results_of_a_later_or_unknown_format_are_left_alone(tmp_path, content, message):
-    before = snapshot(hand_in(tmp_path, {manifest.LEDGER: content}))
+    before = snapshot(hand_in(tmp_path, {manifest.MANIFEST: content}))
     with pytest.raises(GradingError, match=message):
         reports.write(results({"ana": [PASS]}), tmp_path)
     assert snapshot(tmp_path) == before
