@@ -6,6 +6,7 @@ blank. The next cell, tagged `check`, calls `coda.check`. Cells tagged `solution
 """
 
 import copy
+import difflib
 import hashlib
 import json
 import re
@@ -25,6 +26,7 @@ _STARTING_AGAIN = """\
 You get a fresh stub, and keep what you wrote. If you have deleted a question or a check, save and close this notebook,
 then run `coda-mini reset {id}` in a terminal."""
 
+_TAGS = ("answer", "check", "solution")
 _STUB_LINE = re.compile(r"^(\s*)### STUB: ?(.*)$")
 _CHECK_CALL = re.compile(r"""^[^#\n]*\bcheck\(\s*["']([^"']+)["']\s*(?:,\s*(\w+))?""", re.MULTILINE)
 
@@ -86,6 +88,7 @@ def generate(solutions: Path) -> Notebook:
     """The untouched exercises for the notebook at `solutions`."""
     notebook = notebook_io.read(solutions)
     try:
+        _refuse_misspelt_tags(notebook)
         exercises = exercises_in(notebook)
         numbered = enumerate(notebook["cells"], start=1)
         cells = [_for_learner(cell, number) for number, cell in numbered if "solution" not in notebook_io.tags(cell)]
@@ -96,6 +99,21 @@ def generate(solutions: Path) -> Notebook:
     if is_the_courses and exercises and cells[0]["cell_type"] == "markdown":
         cells[0]["source"] += "\n\n" + _STARTING_AGAIN.format(id=exercises[0].id)
     return stamped({**notebook, "cells": cells})
+
+
+def _refuse_misspelt_tags(notebook: Notebook) -> None:
+    """A tag that is nearly `solution` or `answer` would do nothing, and the solution would be handed out."""
+    for number, cell in enumerate(notebook["cells"], start=1):
+        tags = cell["metadata"].get("tags") or []
+        if not isinstance(tags, list):
+            raise NotebookError(f'The tags of cell {number} are {tags!r}. They must be a list, as in ["solution"].')
+        for tag in map(str, tags):
+            meant = difflib.get_close_matches(tag.strip().lower(), _TAGS, n=1, cutoff=0.8)
+            meant += re.findall(r"(?<![a-z])(solution|answer)", tag.lower())
+            if meant and meant[0] not in tags:
+                raise NotebookError(
+                    f"Cell {number} is tagged `{tag}`, which does nothing. Tag it exactly `{meant[0]}`."
+                )
 
 
 def stamped(notebook: Notebook) -> Notebook:

@@ -6,6 +6,7 @@ import os
 import pkgutil
 import runpy
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from coda_mini.course import exercises
@@ -30,12 +31,13 @@ def load_exercises(path: str | os.PathLike[str]) -> dict[str, Exercise]:
 
 
 def find_exercise(id: str) -> Exercise:
-    """The exercise with this id: the course's, or else one from the working folder's checks.py.
+    """The exercise with this id: one from the working folder's checks.py, as in grading, or else the course's.
 
     A module that cannot be imported costs only its own exercises.
     """
-    known: dict[str, Exercise] = {}
-    broken = ""
+    known, broken = _own_exercises(id)
+    if id in known:
+        return known[id]
     for name in _modules():
         try:
             known |= _index(vars(importlib.import_module(name)).values())
@@ -43,10 +45,22 @@ def find_exercise(id: str) -> Exercise:
             broken += f" It may be in {name}, which failed to load ({type(error).__name__}: {error})."
         if id in known:
             return known[id]
-    if os.path.isfile(OWN_CHECKS) and id in (known := known | load_exercises(OWN_CHECKS)):
-        return known[id]
     close = "".join(f" Did you mean {match!r}?" for match in difflib.get_close_matches(id, known, n=1))
     raise LookupError(f"No exercise has the id {id!r}.{close}{broken}")
+
+
+def _own_exercises(id: str) -> tuple[dict[str, Exercise], str]:
+    """The exercises in the working folder's checks.py, and a sentence to add to an error if it cannot be loaded."""
+    source = Path(OWN_CHECKS).read_bytes() if os.path.isfile(OWN_CHECKS) else b""
+    if b"coda_mini" not in source:  # a learner's own script of that name is never run
+        return {}, ""
+    try:
+        return load_exercises(OWN_CHECKS), ""
+    except Exception as error:
+        failure = f"{OWN_CHECKS}, which failed to load ({type(error).__name__}: {error})."
+        if b"@exercise" in source and id.encode() in source:  # the course's exercise of this id must not stand in
+            raise LookupError(f"{id!r} is in {failure}") from None
+        return {}, f" It may be in {failure}"
 
 
 def _modules() -> list[str]:

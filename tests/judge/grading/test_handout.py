@@ -8,7 +8,10 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+import coda_mini as coda
 from coda_mini.cli import app
+from coda_mini.course.checks.check_cell import CheckFault
+from coda_mini.course.checks.discovery import find_exercise
 from coda_mini.judge.grading.handout import build
 from coda_mini.judge.grading.results import GradingError
 from coda_mini.workshop import course_copy, notebook_io
@@ -84,6 +87,40 @@ def test_a_faulty_assignment_writes_nothing(old, new, message):
     with pytest.raises(GradingError, match=message):
         build([SOLUTIONS], Path("handout"))
     assert not Path("handout").exists()
+
+
+@pytest.mark.parametrize(
+    "tags", [["Solution"], ["solutions"], [" solution"], ["soluton"], ["hide-solution"], "solution"]
+)
+def test_a_tag_that_is_nearly_solution_is_refused_by_name(tags):
+    solved = notebook_io.read(SOLUTIONS)
+    solved["cells"][3]["metadata"]["tags"] = tags
+    notebook_io.write(SOLUTIONS, solved)
+    with pytest.raises(notebook_io.NotebookError, match=rf"(?i)cell 4 .*{tags if isinstance(tags, str) else tags[0]}"):
+        build([SOLUTIONS], Path("handout"))
+    assert not Path("handout").exists()
+
+
+def test_other_tools_tags_are_left_alone():
+    solved = notebook_io.read(SOLUTIONS)
+    solved["cells"][0]["metadata"]["tags"] = ["nbval-check-output", "high-resolution", "parameters"]
+    notebook_io.write(SOLUTIONS, solved)
+    assert build([SOLUTIONS], Path("handout")) == [HANDOUT]
+
+
+def test_an_instructors_exercise_replaces_the_courses_of_the_same_id(capsys):
+    own = CHECKS.replace("unit-rows", "dequantise-late")
+    Path("checks.py").write_text(own)
+    coda.check("dequantise-late", lambda x: x / x.norm(dim=1)[:, None])
+    assert "dequantise-late: passed, 5 points" in capsys.readouterr().out
+
+    Path("checks.py").write_text(own + "1 / 0")
+    with pytest.raises(CheckFault, match=r"checks\.py, which failed to load \(ZeroDivisionError"):
+        coda.check("dequantise-late", None)
+    assert find_exercise("zero-point").name == "shifted"
+
+    Path("checks.py").write_text("raise SystemExit('a script of the same name')")
+    assert find_exercise("dequantise-late").name == "dequantise"
 
 
 def test_a_handout_is_renewed_but_work_and_solutions_are_never_replaced():
