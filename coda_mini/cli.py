@@ -156,10 +156,15 @@ def grade(
     ] = None,
     out: Annotated[Path | None, typer.Option(file_okay=False, help="Write grades and feedback to this folder.")] = None,
     lesson: Annotated[
-        list[str] | None, typer.Option(help="Grade this lesson, such as 04. May be repeated. By default all handed in.")
+        list[str] | None,
+        typer.Option(help="Grade this lesson, such as 04 or 04b. May be repeated. By default all handed in."),
     ] = None,
     exercises: Annotated[
         Path | None, typer.Option(exists=True, dir_okay=False, help="Grade the exercises in this Python file.")
+    ] = None,
+    class_list: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, help="A CSV or .xlsx file of the students. Each gets a row."),
     ] = None,
     seed: Annotated[str, typer.Option(help="Any text. The checks draw their values from it.")] = "0",
     timeout: Annotated[int, typer.Option(min=1, help="Seconds for each statement and each check.")] = Limits.seconds,
@@ -180,6 +185,7 @@ def grade(
             out=out,
             lessons=lesson or [],
             exercises=exercises,
+            class_list=class_list,
             seed=seed,
             limits=Limits(seconds=timeout, memory=memory * MB),
             jobs=jobs,

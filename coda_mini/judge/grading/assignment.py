@@ -41,7 +41,8 @@ class Assignment:
         """The lesson that a file's name gives, in full or by its number."""
         words = f"_{re.sub(r'[^a-z0-9]+', '_', file_name.lower())}_"
         in_full = [lesson for lesson in self.known if lesson.lower() in file_name.lower()]
-        by_number = [lesson for lesson in self.known if re.match(r"\d\d_", lesson) and f"_{lesson[:3]}" in words]
+        numbered = filter(None, (re.match(r"\d\d[a-z]?_", lesson) for lesson in self.known))
+        by_number = [number.string for number in numbered if f"_{number[0]}" in words]
         return [max(in_full, key=len)] if in_full else by_number * (len(by_number) == 1)
 
     def fingerprint(self) -> str:
@@ -80,7 +81,8 @@ def load_own(path: Path) -> dict[str, Exercise]:
 
 def _find(asked: str, known: dict[str, list[Exercise]]) -> str:
     stem = Path(asked).name.removesuffix(".ipynb")
+    number = re.sub(r"^\d(?!\d)", r"0\g<0>", stem.lower())  # 4 is 04, and 4b is 04b
     for lesson in known:
-        if stem == lesson or lesson.startswith(f"{stem.zfill(2)}_"):
+        if stem == lesson or lesson.startswith(f"{number}_"):
             return lesson
     raise GradingError(f"No lesson with exercises is called {asked!r}. Choose from: {', '.join(known)}.")

@@ -19,6 +19,7 @@ from coda_mini.workshop.notebook_io import MAX_BYTES
 MAX_UNPACKED, MAX_ENTRIES, MAX_INNER_ZIP, MAX_ZIP_DEPTH = 2000 * MB, 50_000, 200 * MB, 3
 MAX_PATH = 1000  # characters
 NOTEBOOK_ENDINGS = (".ipynb", ".ipynb.txt", ".ipynb.json")  # a browser may add its own
+GRADESCOPE_METADATA = "submission_metadata.yml"  # the one file that is read and is no notebook
 _CLUTTER = {"__MACOSX", "__pycache__", "node_modules", "site-packages", "Thumbs.db", "desktop.ini"}
 _LINK = "is a link, which is not followed. Hand in the file itself."
 _TOO_DEEP = f"holds a path of over {MAX_PATH:,} characters. Hand in the notebook alone."
@@ -53,7 +54,7 @@ def collect(path: Path, skip: Path | None = None) -> Iterator[Entry]:
         except _Refused as refusal:
             raise GradingError(f"{path} {refusal}") from None
     else:
-        yield from _file(path.resolve(), (clean(path.name),), is_notebook=True)
+        yield from _file(path.resolve(), (clean(path.name),), is_read=True)
 
 
 def clean(name: str) -> str:
@@ -69,6 +70,10 @@ def clean(name: str) -> str:
 
 def _is_clutter(name: str) -> bool:
     return name.startswith(".") or name in _CLUTTER
+
+
+def _is_read(name: str) -> bool:
+    return name.lower().endswith(NOTEBOOK_ENDINGS) or name == GRADESCOPE_METADATA
 
 
 def _folder(folder: Path, parts: tuple[str, ...], skip: Path | None) -> Iterator[Entry]:
@@ -91,11 +96,11 @@ def _folder(folder: Path, parts: tuple[str, ...], skip: Path | None) -> Iterator
             with path.open("rb") as file:
                 yield from _Unzipper().inner_entries(file, inner, 1)
         else:
-            yield from _file(path, inner, path.name.lower().endswith(NOTEBOOK_ENDINGS))
+            yield from _file(path, inner, _is_read(path.name))
 
 
-def _file(path: Path, parts: tuple[str, ...], is_notebook: bool) -> Iterator[Entry]:
-    if is_notebook and path.is_file():  # reading a pipe would wait for ever
+def _file(path: Path, parts: tuple[str, ...], is_read: bool) -> Iterator[Entry]:
+    if is_read and path.is_file():  # reading a pipe would wait for ever
         with path.open("rb") as file:
             yield Entry(parts, path.stat().st_mtime, file.read(MAX_BYTES + 1))
     else:
@@ -143,7 +148,7 @@ class _Unzipper:
         self, archive: zipfile.ZipFile, member: zipfile.ZipInfo, parts: tuple[str, ...], depth: int
     ) -> Iterator[Entry]:
         is_zip = parts[-1].lower().endswith(".zip")
-        if member.is_dir() or not (is_zip or parts[-1].lower().endswith(NOTEBOOK_ENDINGS)):
+        if member.is_dir() or not (is_zip or _is_read(parts[-1])):
             yield Entry(parts, is_folder=member.is_dir())
             return
         if problem := _why_not_read(member, is_zip, depth):

@@ -23,6 +23,7 @@ def run(
     out: Path | None = None,
     lessons: Sequence[str] = (),
     exercises: Path | None = None,
+    class_list: Path | None = None,
     seed: str = "0",
     limits: Limits | None = None,
     jobs: int | None = None,
@@ -36,9 +37,12 @@ def run(
         raise GradingError(f"{out} holds the work to be graded. Give --out a folder of its own.")
     limits = limits or Limits()
     task = assignment.load(lessons, exercises)
-    roster = submissions.find(paths, task, skip=out)
+    roster = submissions.find(paths, task, skip=out, listed=class_list)
+    to_grade = grade_class.lessons_to_grade(roster, task)
+    _print(console.who_was_found(roster))
     cache = out / ".cache" if out else platformdirs.user_cache_path("coda-mini") / "grades"
     hidden = (*paths, out or cache, *([exercises, exercises.parent] if exercises else []))
+    hidden += (class_list,) if class_list else ()
     conditions = Conditions(task, seed, limits, _sandbox(sandbox, hidden))
 
     removed = []
@@ -48,7 +52,7 @@ def run(
                 reports.check(out, roster.files)
             with _progress() as progress:
                 jobs = jobs or default_jobs(limits.memory)
-                results = grade_class.grade(roster, conditions, cache, jobs, fresh, progress)
+                results = grade_class.grade(roster, to_grade, conditions, cache, jobs, fresh, progress)
             if out:
                 removed = reports.write(results, out)
     except OSError as error:
@@ -56,8 +60,7 @@ def run(
             f"Could not write {error.filename or 'the results'}: {error.strerror}. "
             "The notebooks graded so far are kept: mend that, and run the same command to go on."
         ) from None
-    encoding = sys.stdout.encoding or "utf-8"
-    print(console.describe(results).encode(encoding, errors="replace").decode(encoding))
+    _print(console.describe(results))
     if removed:
         print(f"\nStudents in the earlier results, but not in these: {len(removed)}. To keep them, give all the work.")
     if out:
@@ -65,6 +68,11 @@ def run(
     elif len(results.students) > 1:
         print("\nAdd --out DIR for each student's grades and feedback.")
     return all(student.points is not None for student in results.students)
+
+
+def _print(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, errors="replace").decode(encoding), flush=True)
 
 
 def _say(message: str) -> None:

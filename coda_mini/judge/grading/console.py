@@ -4,9 +4,26 @@ import itertools
 import textwrap
 from collections.abc import Iterator
 
-from coda_mini.judge.grading.reports import tally
+from coda_mini.judge.grading.reports import tally, untouched_lessons
 from coda_mini.judge.grading.results import STATUSES, UNGRADED, Grade, Results, Student
+from coda_mini.judge.grading.submissions import Roster
+from coda_mini.judge.grading.submitted_file import some
 from coda_mini.judge.terminal_text import printable
+
+
+def who_was_found(roster: Roster) -> str:
+    """Each student with their files, so that a wrong guess is seen before the grades are."""
+    if len(roster.files) == 1:
+        [(name, files)] = roster.files.items()
+        count = sum(file.is_notebook for file in files)
+        return printable(f"Found 1 student, {name}, with {count} notebook{'s' * (count != 1)}.\n")
+    width = min(max(map(len, roster.files)), 30)
+    lines = [f"Found {len(roster.files)} students:"]
+    for name, files in roster.files.items():
+        notebooks = sorted((file for file in files if file.is_notebook), key=lambda file: not file.has_answers)
+        instead = f"no notebook, only {some((file.name for file in files), 2)}" if files else "nothing handed in"
+        lines.append(f"  {name:<{width}}  {some((file.name for file in notebooks), 2) or instead}")
+    return printable("\n".join([*lines, ""]))
 
 
 def describe(results: Results) -> str:
@@ -19,12 +36,8 @@ def describe(results: Results) -> str:
             if grade.outcome.status == UNGRADED:
                 faults.setdefault(grade.outcome.message, []).append(f"{student.name}/{grade.exercise}")
     for message, where in faults.items():
-        notes.append(f"NOT GRADED, through a fault in the grader: {_some(where)}. {message}")
+        notes.append(f"NOT GRADED, through a fault in the grader: {some(where)}. {message}")
     return printable("\n".join([*lines, *([""] if notes else []), *notes]))
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
 
 
 def _learner(student: Student) -> Iterator[str]:
@@ -56,15 +69,19 @@ def _next_step(grade: Grade) -> Iterator[str]:
 
 
 def _class(results: Results) -> Iterator[str]:
-    tallies = tally(results)
-    width = max(len("exercise"), *(len(one.exercise.exercise) for one in tallies))
+    untouched = untouched_lessons(results.students)
+    tallies = [one for one in tally(results) if one.exercise.lesson not in untouched]
+    width = max(map(len, ["exercise", *(one.exercise.exercise for one in tallies)]))
     yield "  ".join([f"{'exercise':<{width}}", *STATUSES, "commonest mistake"])
     for one in tallies:
         counts = (f"{one.statuses[status]:>{len(status)}}" for status in STATUSES)
         wrong = [failure for failure in one.failures if failure.example.outcome.status == "wrong"]
         named = [f"{way.example.outcome.cause} ({len(way.students)})" for way in wrong if way.example.outcome.cause]
         yield "  ".join([f"{one.exercise.exercise:<{width}}", *counts, *named[:1]])
+    if untouched:
+        yield f"Attempted by nobody: {some(untouched)}."
     yield f"\n{len(results.students)} students. Notebooks run: {results.ran}. Already known: {results.reused}."
     for student in results.students:
         problems = (grade.outcome.message for grade in student.grades if grade.outcome.status == "unreadable")
-        yield from (f"Unreadable: {problem}" for problem in dict.fromkeys(problems))
+        for problem in dict.fromkeys(problems):
+            yield f"Unreadable: {problem}" + f" ({student.name})" * (student.name not in problem)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from coda_mini.course.checks import Exercise
 from coda_mini.judge.grading.assignment import Assignment
 from coda_mini.judge.grading.results import UNGRADED, Outcome
-from coda_mini.judge.grading.statements import Statement, needed_for
+from coda_mini.judge.grading.statements import Statement, before_check, needed_for
 from coda_mini.judge.sandbox.bubblewrap import Sandbox
 from coda_mini.judge.sandbox.limits import Limits, Stopped
 from coda_mini.judge.sandbox.runner import Child, Fault
@@ -44,6 +44,31 @@ class Conditions:
     sandbox: Sandbox | None
 
 
+@dataclass
+class _Replaced:
+    """The definition that the student's own check saw, where a later statement gives its name to something else."""
+
+    definition: Statement
+    complete_after: Statement
+    replaced_by: Statement
+    code: str
+    outcome: Outcome | None = None
+
+
+def _find_replaced(
+    exercise: Exercise, statements: Sequence[Statement], cells: Sequence[tuple[int, str]]
+) -> _Replaced | None:
+    count = before_check(exercise.id, statements, cells)
+    seen = [statement for statement in statements[:count] if exercise.name in statement.binds]
+    complete_after = statements[count - 1] if seen else None
+    for statement in statements[count:]:
+        if complete_after and exercise.name in statement.binds and not statement.blank:
+            return _Replaced(seen[-1], complete_after, statement, dict(cells)[seen[-1].cell][:5000])
+        if complete_after and exercise.name in statement.defines - statement.binds:  # `answer.add(...)` amends it
+            complete_after = statement
+    return None
+
+
 class _Answer:
     """Where one exercise is answered in a notebook, and what is known of it so far."""
 
@@ -59,6 +84,7 @@ class _Answer:
             checks = [index for index, (_, source) in enumerate(cells) if f'"{exercise.id}"' in source]
             self.cells = {cells[index - 1][0] for index in checks[:1] if index}
         self.code = "\n\n".join(source for number, source in cells if number in self.cells)[:5000]
+        self.replaced = _find_replaced(exercise, statements, cells)
         self.outcome: Outcome | None = None
         self.tried: set[int | None] = set()  # the cells after which it was checked; None is the notebook's end
         self.settled = False
@@ -67,6 +93,21 @@ class _Answer:
         if self.outcome is None or outcome.status != "unattempted" or self.outcome.status == "unattempted":
             self.outcome = dataclasses.replace(outcome, code=self.code)
         self.settled = final or outcome.status not in ("wrong", "unattempted")
+
+    def result(self) -> Outcome:
+        """A later definition counts if it mends the one that the check saw. Otherwise it is taken for scratch work."""
+        assert self.outcome
+        replaced = self.replaced
+        if not replaced or not replaced.outcome or replaced.outcome.status == "unattempted":
+            return self.outcome
+        if replaced.outcome.status != "passed" and self.outcome.status in ("passed", UNGRADED):
+            return self.outcome
+        later = f"Cell {replaced.replaced_by.cell} defines `{self.exercise.name}` again"
+        if replaced.outcome.status == "passed":
+            remark = f" {later}, but the definition before your check is the one that counts."
+        else:
+            remark = f"\n\n{later}, and that does not pass either." * (replaced.outcome.status != UNGRADED)
+        return dataclasses.replace(replaced.outcome, message=replaced.outcome.message + remark, code=replaced.code)
 
 
 class NotebookGrader:
@@ -97,7 +138,7 @@ class NotebookGrader:
         except (Fault, OSError) as fault:
             for answer in self._open():
                 answer.record(Outcome(UNGRADED, str(fault), "grader"), final=True)
-        return {answer.exercise.id: answer.outcome for answer in self.answers if answer.outcome}
+        return {answer.exercise.id: answer.result() for answer in self.answers if answer.outcome}
 
     def _open(self) -> list[_Answer]:
         return [answer for answer in self.answers if not answer.settled]
@@ -129,6 +170,9 @@ class NotebookGrader:
             if not self._open():
                 return
             self._run(child, statement)
+            for answer in self._open():
+                if answer.replaced and answer.replaced.complete_after is statement and not answer.replaced.outcome:
+                    self._judge_replaced(child, answer, answer.replaced)
             if following is None or following.cell != statement.cell:
                 # Now, because a later cell may reuse the name of one of its helpers.
                 for answer in self._open():
@@ -194,12 +238,26 @@ class NotebookGrader:
             outcome = self._raised(definition) if definition in self.errors else self._check(child, answer)
         except Stopped as stopped:
             if not answer.settled:
-                answer.record(Outcome(stopped.status, f"The check ran your answer. {stopped}", stopped.cause), True)
+                answer.record(_stopped_in_check(stopped), final=True)
             raise
         answer.tried.add(cell)
         if outcome.status in ("wrong", "unattempted") and cell is None:
             outcome = self._blame_what_is_missing(outcome, troubled)
         answer.record(outcome, final)
+
+    def _judge_replaced(self, child: Child, answer: _Answer, replaced: _Replaced) -> None:
+        """Only a pass settles the exercise, because the later definition may be a correction."""
+        definition = replaced.definition
+        try:
+            if definition in self.stopped:
+                replaced.outcome = _stopped_at(definition, self.stopped[definition])
+            else:
+                replaced.outcome = self._raised(definition) if definition in self.errors else self._check(child, answer)
+        except Stopped as stopped:
+            replaced.outcome = _stopped_in_check(stopped)
+            raise
+        if replaced.outcome.status == "passed":
+            answer.record(replaced.outcome, final=True)
 
     def _check(self, child: Child, answer: _Answer) -> Outcome:
         match self._call(child, "check", id=answer.exercise.id):
@@ -232,6 +290,10 @@ def _raise_if_fatal(error: object) -> None:
     for pattern, (cause, message) in _FATAL.items():
         if re.search(rf"^(?:{pattern})", str(error), re.MULTILINE):
             raise Stopped(cause, message)
+
+
+def _stopped_in_check(stopped: Stopped) -> Outcome:
+    return Outcome(stopped.status, f"The check ran your answer. {stopped}", stopped.cause)
 
 
 def _stopped_at(statement: Statement, stopped: Stopped) -> Outcome:

@@ -17,7 +17,7 @@ import jinja2
 import openpyxl
 
 from coda_mini.judge.grading import manifest
-from coda_mini.judge.grading.results import FORMAT, STATUSES, UNGRADED, Grade, Results
+from coda_mini.judge.grading.results import FORMAT, STATUSES, UNGRADED, Grade, Outcome, Results, Student
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent / "pages"),
@@ -34,6 +34,8 @@ class Failure:
 
     example: Grade
     students: list[str]
+    # A hint may quote the student's own figures, so each goes with the students who got it.
+    by_explanation: dict[str, list[str]] = dataclasses.field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,10 @@ def check(out: Path, students: Iterable[str]) -> None:
 def write(results: Results, out: Path) -> list[Path]:
     """Returns the feedback pages that it removed, of students who are no longer in the class."""
     pages = _pages(student.name for student in results.students)
-    files = {_path(out, pages[one.name]): _render("feedback.html", student=one) for one in results.students}
+    files = {
+        _path(out, pages[one.name]): _render("feedback.html", student=one, untouched=untouched_lessons([one]))
+        for one in results.students
+    }
     files |= {out / name: make(results) for name, make in _OF_THE_CLASS.items()}
     return manifest.replace(out, files, former=(out / "feedback").glob("*.html"))
 
@@ -69,9 +74,23 @@ def tally(results: Results) -> list[Tally]:
             if grade.outcome.status != "passed":
                 failure = failures.setdefault((grade.outcome.status, grade.outcome.cause), Failure(grade, []))
                 failure.students.append(student.name)
+                failure.by_explanation.setdefault(_explanation(grade.outcome), []).append(student.name)
         commonest = sorted(failures.values(), key=lambda failure: -len(failure.students))
         tallies.append(Tally(grades[0], Counter(grade.outcome.status for grade in grades), commonest))
     return tallies
+
+
+def _explanation(outcome: Outcome) -> str:
+    return outcome.message if outcome.status == UNGRADED else outcome.hint
+
+
+def untouched_lessons(students: Sequence[Student]) -> list[str]:
+    """The lessons in which none of these students attempted anything. A sole lesson is never among them."""
+    grades = [grade for student in students for grade in student.grades]
+    # A file that cannot be read is held against every lesson that has no other, and says nothing of which it was for.
+    begun = {grade.lesson for grade in grades if grade.outcome.status not in ("unattempted", "unreadable")}
+    lessons = list(dict.fromkeys(grade.lesson for grade in grades))
+    return [lesson for lesson in lessons if lesson not in begun] if len(lessons) > 1 else []
 
 
 def _pages(students: Iterable[str]) -> dict[str, str]:
@@ -101,6 +120,7 @@ def _summary(results: Results) -> bytes:
         results=results,
         pages=_pages(student.name for student in results.students),
         tallies=tally(results),
+        untouched=untouched_lessons(results.students),
         median=statistics.median(totals) if totals else None,
         statuses=(*STATUSES, UNGRADED),
     )

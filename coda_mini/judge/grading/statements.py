@@ -30,6 +30,7 @@ class Statement:
     defines: frozenset[str]  # or changes
     uses: frozenset[str]
     blank: bool = False
+    binds: frozenset[str] = frozenset()  # those of `defines` that it gives a new value, and does not only change
 
 
 def split(cells: Iterable[tuple[int, str]]) -> list[Statement]:
@@ -53,7 +54,7 @@ def _split_cell(number: int, source: str) -> list[Statement]:
     except _UNPARSABLE:
         # The kernel will give the error. What the cell was meant to define says whose it is.
         names = frozenset(function or variable for function, variable in _DEFINITION.findall(source))
-        return [Statement(number, source, names, frozenset())]
+        return [Statement(number, source, names, frozenset(), binds=names)]
 
 
 def _as_python(source: str) -> str:
@@ -70,8 +71,9 @@ def _as_python(source: str) -> str:
 
 def _describe(cell: int, source: str, nodes: list[ast.stmt]) -> Statement:
     defines = frozenset(name for node in nodes for name in _defined(node))
-    uses = frozenset(_globals_used(symtable.symtable(source, "cell", "exec")))
-    return Statement(cell, source, defines, uses, has_blank(source))
+    table = symtable.symtable(source, "cell", "exec")
+    bound = {symbol.get_name() for symbol in table.get_symbols() if symbol.is_assigned() or symbol.is_imported()}
+    return Statement(cell, source, defines, frozenset(_globals_used(table)), has_blank(source), defines & bound)
 
 
 def _defined(node: ast.AST) -> Iterator[str]:
@@ -99,6 +101,17 @@ def _globals_used(table: symtable.SymbolTable) -> Iterator[str]:
     yield from (symbol.get_name() for symbol in table.get_symbols() if symbol.is_global() and symbol.is_referenced())
     for inner in table.get_children():
         yield from _globals_used(inner)
+
+
+def before_check(id: str, statements: Sequence[Statement], cells: Sequence[tuple[int, str]]) -> int:
+    """How many statements come before the notebook's last check of an exercise. 0 if it has none."""
+    call = re.compile(rf"""\bcheck\(\s*["']{re.escape(id)}["']""")
+    calls = [index for index, statement in enumerate(statements) if call.search(statement.source)]
+    if calls:
+        return calls[-1]
+    # A check may be commented out. A handout that keeps its checks private has a comment in the place of each.
+    comments = [number for number, source in cells if call.search(source) or f'checks "{id}"' in source]
+    return sum(statement.cell <= comments[-1] for statement in statements) if comments else 0
 
 
 def needed_for(name: str, statements: Sequence[Statement]) -> list[Statement]:

@@ -1,89 +1,90 @@
-"""From the files handed in to one notebook for each student and lesson."""
+"""From the files handed in to the students, each with their files."""
 
 import dataclasses
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from coda_mini.judge.grading import statements, student_names
+from coda_mini.judge.grading import statements
 from coda_mini.judge.grading.assignment import Assignment
-from coda_mini.judge.grading.collect_files import Entry, clean, collect
+from coda_mini.judge.grading.collect_files import GRADESCOPE_METADATA, Entry, collect
+from coda_mini.judge.grading.results import GradingError
+from coda_mini.judge.grading.students import class_list, from_class_list, from_names, layout, names, platforms
+from coda_mini.judge.grading.submitted_file import Submission
+from coda_mini.judge.terminal_text import printable
 from coda_mini.workshop import notebook_io, stubs
 
 MAX_CODE, MAX_LINES = 200_000, 10_000  # characters and lines in a notebook's code cells
 _COURSE_FOLDERS = ("lessons", "solutions", "docs", "coda_mini", "backups")  # beside exercises/
-
-
-@dataclass(frozen=True)
-class Submission:
-    """A file, cut down to its code so that a class of any size fits in memory."""
-
-    parts: tuple[str, ...]
-    modified: float = 0.0
-    lessons: Sequence[str] = ()
-    cells: Sequence[tuple[int, str]] = ()
-    problem: str = ""  # why it is unreadable
-    untouched: bool = False  # it is as it was handed out
-    has_answers: bool = False
-    is_folder: bool = False
-    is_notebook: bool = True
-
-    @property
-    def name(self) -> str:
-        return "/".join(self.parts)
+_MOST_DOUBTS = 20  # to print
 
 
 @dataclass
 class Roster:
     files: dict[str, list[Submission]] = field(default_factory=dict)  # by student
     notes: list[str] = field(default_factory=list)
+    uploads: dict[str, platforms.Upload] = field(default_factory=dict)
 
 
-# Of two files for the same work, the first rule that tells them apart chooses.
-_RULES: dict[str, Callable[[Submission], object]] = {
-    "it can be read": lambda file: not file.problem,
-    "it has answers": lambda file: file.has_answers,
-    "it has the highest copy number": lambda file: student_names.copy_number(file.parts[-1]),
-    "it was changed last": lambda file: file.modified,
-    "its name sorts last": lambda file: file.name,
-}
+def find(paths: Sequence[Path], assignment: Assignment, skip: Path | None = None, listed: Path | None = None) -> Roster:
+    """`listed` is a class list. Refuses, with every reason, if it is not clear whose each notebook is."""
+    people = class_list.read(listed) if listed else None
+    roster, files, found = Roster(), [], {}
+    for path in {path.resolve(): path for path in paths}.values():
+        given = _read_all(path, assignment, skip, roster)
+        if people is None and _is_one_learners(given):
+            found.setdefault(layout.holder(given[0].root), []).extend(file for file in given if file.is_notebook)
+        else:
+            files += given
 
+    doubts: list[str] = []
+    roster.uploads |= platforms.recognise(files, doubts if people is None else [])
+    if people is None:
+        students = from_names.find(files, roster.uploads, doubts)
+    else:
+        students = from_class_list.find(files, roster.uploads, people, doubts)
+    if doubts:
+        raise GradingError(_refusal(list(dict.fromkeys(doubts)), listed))
+    for name in sorted({*found, *students}, key=lambda name: (name.casefold(), name)):
+        roster.files[name] = [file for file in found.get(name, []) + students.get(name, []) if not file.is_folder]
 
-def choose(files: Sequence[Submission]) -> tuple[Submission, str]:
-    """The file to grade, and a note that says why if there were others."""
-    *others, best = sorted(files, key=lambda file: [rule(file) for rule in _RULES.values()])
-    if not others:
-        return best, ""
-    reason = next((why for why, rule in _RULES.items() if rule(best) != rule(others[-1])), "it was given last")
-    passed_over = ", ".join(file.name for file in reversed(others))
-    return best, f"Graded {best.name}, because {reason}. Passed over for the same work: {passed_over}."
-
-
-def find(paths: Sequence[Path], assignment: Assignment, skip: Path | None = None) -> Roster:
-    roster = Roster()
-    owned: dict[tuple[str, str], list[Submission]] = defaultdict(list)
-    for path in dict.fromkeys(paths):
-        files = _without_course_material([_read(entry, assignment) for entry in collect(path, skip)], roster.notes)
-        for owner, file in _owners(path, files):
-            if owner is None:
-                roster.notes.append(f"Left out {file.name}, which is not a notebook.")
-            else:
-                owned[owner] += [] if file.is_folder else [file]
-    numbers = defaultdict(list)
-    for name, number in owned:
-        numbers[name].append(number)
-    for (name, number), files in sorted(owned.items(), key=lambda item: (item[0][0].casefold(), item[0])):
-        # Two students may share a name, and only the platform's number tells them apart.
-        roster.files.setdefault(f"{name} ({number})" if number and len(numbers[name]) > 1 else name, []).extend(files)
+    owned = {file for theirs in students.values() for file in theirs}
+    for file in files:
+        is_a_list = file.parts[-1] == GRADESCOPE_METADATA or (listed and file.parts[-1] == listed.name)
+        if file not in owned and not file.is_folder and not is_a_list:
+            why = "has no answers and no student's name" if file.is_notebook else "is not a notebook"
+            roster.notes.append(f"Left out {file.name}, which {why}.")
     return roster
 
 
-def _read(entry: Entry, assignment: Assignment) -> Submission:
-    file = Submission(entry.parts, entry.modified, assignment.named_in(entry.parts[-1]))
+def _refusal(doubts: list[str], listed: Path | None) -> str:
+    lines = ["Nothing was graded, because it is not clear whose work some files are.", ""]
+    lines += [f"- {doubt}" for doubt in doubts[:_MOST_DOUBTS]]
+    lines += [f"- And {len(doubts) - _MOST_DOUBTS} more."] if doubts[_MOST_DOUBTS:] else []
+    if not listed:
+        lines += ["", "Or say who is in the class: add --class-list FILE, a CSV or .xlsx file with a column of names."]
+    return printable("\n".join(lines))
+
+
+def _read_all(path: Path, assignment: Assignment, skip: Path | None, roster: Roster) -> list[Submission]:
+    is_notebook = path.is_file() and path.suffix.lower() != ".zip"
+    root, files = path.parent if is_notebook else path, []
+    for entry in collect(path, skip):
+        files.append(_read(entry, root, assignment))
+        *folders, name = entry.parts
+        is_in_the_export = not folders or re.fullmatch(r"assignment_\d+_export.*", folders[-1])
+        is_students_own = any(folder.startswith("submission_") for folder in folders)
+        if name == GRADESCOPE_METADATA and entry.content and is_in_the_export and not is_students_own:
+            roster.uploads |= platforms.gradescope(entry.content, files[-1].path)
+    return _without_course_material(files, roster.notes)
+
+
+def _read(entry: Entry, root: Path, assignment: Assignment) -> Submission:
+    file = Submission(root, entry.parts, entry.modified, assignment.named_in(entry.parts[-1]))
     if entry.problem:
         return dataclasses.replace(file, problem=f"{file.name} {entry.problem}")
-    if entry.content is None:
+    if entry.content is None or entry.parts[-1] == GRADESCOPE_METADATA:
         problem = f"{file.name} is not a notebook. Hand in the .ipynb file."
         return dataclasses.replace(file, problem=problem, is_folder=entry.is_folder, is_notebook=False)
     try:
@@ -120,60 +121,14 @@ def _without_course_material(files: list[Submission], notes: list[str]) -> list[
     return kept
 
 
-def _is_one_learners(folder: str, files: list[Submission]) -> bool:
+def _is_one_learners(files: list[Submission]) -> bool:
     """Whether this is a copy of the course or its exercises/, where a file's name says nothing of its author."""
     work = [file for file in files if file.lessons and file.is_notebook]
-    if folder == "exercises":
-        return any(
-            len(file.parts) == 1 and not student_names.in_file_name(file.parts[0], file.lessons) for file in work
-        )
-    return bool(work) and all(file.parts[0] == "exercises" for file in work)
+    if work and work[0].root.resolve().name == "exercises":
+        return any(len(file.parts) == 1 and not _bears_a_name(file) for file in work)
+    in_exercises = bool(work) and all(file.parts[0] == "exercises" for file in work)
+    return in_exercises and any(len(file.parts) == 2 and not _bears_a_name(file) for file in work)
 
 
-def _owners(path: Path, files: list[Submission]) -> Iterator[tuple[tuple[str, str] | None, Submission]]:
-    """Each file with its student's name and platform number, or with None if it is nobody's."""
-    names = [clean(part) for part in reversed(path.resolve().parts)]
-    if path.is_file():
-        names = [student_names.in_file_name(names[0], ()), *names[1:]] if path.suffix.lower() == ".zip" else names[1:]
-    holder = next((name for name in names if name and name != "exercises"), "learner")
-    if _is_one_learners(names[0], files):
-        yield from (((holder, ""), file) for file in files if file.is_notebook)
-        return
-    depth = _wrappers(path, files)
-    lessons_under: dict[tuple[str, ...], set[str]] = defaultdict(set)
-    for file in files:
-        lessons_under[file.parts[: depth + 1]].update(file.lessons)
-    for file in files:
-        if len(file.parts) <= depth:
-            continue
-        top, is_loose = file.parts[depth], len(file.parts) == depth + 1 and not file.is_folder
-        if owner := student_names.on_platform(top):
-            yield owner, file
-        elif is_loose and not file.is_notebook:
-            yield None, file
-        elif is_loose or top.lower().endswith(".zip"):
-            yield (student_names.in_file_name(top, sorted(lessons_under[file.parts[: depth + 1]])) or holder, ""), file
-        else:
-            yield (top, ""), file
-
-
-def _wrappers(path: Path, files: list[Submission]) -> int:
-    """How many folders deep the students begin: zipping a folder wraps it in one more."""
-    depth = 0
-    work = [file.parts for file in files if file.is_notebook and not file.is_folder]
-    while work and all(len(parts) > depth + 1 and parts[depth] == work[0][depth] for parts in work):
-        name, below = work[0][depth], {parts[depth + 1] for parts in work}
-        # One student's folder holds no two files for the same lesson under different names. A class's folder does.
-        holds_a_class = any(map(student_names.on_platform, below)) or (path.is_file() and _differ(files, depth + 1))
-        if student_names.on_platform(name) or not (student_names.in_file_name(name, ()) == "" or holds_a_class):
-            break
-        depth += 1
-    return depth
-
-
-def _differ(files: list[Submission], depth: int) -> bool:
-    names = defaultdict(set)
-    for file in files:
-        for lesson in file.lessons if len(file.parts) > depth else ():
-            names[lesson].add(student_names.in_file_name(file.parts[depth], file.lessons))
-    return any(len(found - {""}) > 1 for found in names.values())
+def _bears_a_name(file: Submission) -> bool:
+    return bool(names.tidy(names.without_descriptions(names.stem(file.parts[-1]), file.lessons)))

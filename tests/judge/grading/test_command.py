@@ -13,10 +13,12 @@ import pytest
 
 from coda_mini.course.checks import catalog, evaluate
 from coda_mini.course.checks.discovery import find_exercise
-from coda_mini.judge.grading import command, grade_notebook
+from coda_mini.judge.grading import assignment, command, grade_notebook
 from coda_mini.judge.grading.results import GradingError, Outcome
 from coda_mini.judge.sandbox.limits import MB, Limits
-from tests.judge.grading.classroom import FILE, answered, dequantise, expected_csv, hand_in, rows, snapshot
+from coda_mini.paths import SOURCE
+from coda_mini.workshop import stubs
+from tests.judge.grading.classroom import FILE, LESSON, answered, dequantise, expected_csv, hand_in, rows, snapshot
 from tests.mishaps import full_disk
 from tests.sample_course import cell, notebook
 
@@ -108,6 +110,63 @@ def test_a_learner_hears_nothing_of_the_lessons_that_were_not_asked_for(tmp_path
     hand_in(exercises, {"scratch.ipynb": notebook(cell("x = 1")), "05.ipynb": b"{"})
     command.run([exercises], out=tmp_path / "out", lessons=["02"])
     assert sorted(re.findall(r"\w+\.ipynb", capsys.readouterr().out)) == ["05.ipynb", "scratch.ipynb"]
+
+
+def test_who_was_found_is_printed_before_any_notebook_runs(submissions, tmp_path, monkeypatch, capsys):
+    def grade(_):
+        said = capsys.readouterr().out
+        assert f"Found 3 students:\n  Ana Li  ana/{FILE}\n  Bob     bob/{FILE}\n  Cy      nothing handed in" in said
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(grade_notebook.NotebookGrader, "grade", grade)
+    hand_in(tmp_path, {"class.csv": b"Name\nAna Li\nBob\nCy\n"})
+    with pytest.raises(KeyboardInterrupt):
+        command.run([submissions], out=tmp_path / "out", class_list=tmp_path / "class.csv", jobs=1)
+
+
+def test_a_listed_student_who_handed_in_nothing_has_a_row(submissions, tmp_path, graded):
+    hand_in(tmp_path, {"class.csv": b"Name\nAna\nBob\nCy\n"})
+    assert command.run([submissions], out=tmp_path / "out", class_list=tmp_path / "class.csv")
+    expected = {"Ana": PASSED, "Bob": PASSED, "Cy": "unattempted " * 4}
+    assert (tmp_path / "out/grades.csv").read_text() == expected_csv(expected)
+
+
+@pytest.mark.parametrize("wrapper", ["", "submissions/", "Week 2/"])
+@pytest.mark.parametrize(
+    "names",
+    [["Ben/work.pdf"], [f"Ben/{LESSON}.py"], ["Ben_02.py"], ["Ben.pdf"], ["Ben/a.txt", "Ben/b.pdf", "Ben/work.html"]],
+    ids=str,
+)
+def test_work_that_is_no_notebook_is_named_with_its_student(tmp_path, graded, capsys, wrapper, names):
+    files = {f"Ana/{FILE}": answered(), **dict.fromkeys(names, b"text")}
+    hand_in(tmp_path / "in", {wrapper + name: content for name, content in files.items()})
+    command.run([tmp_path / "in"], out=tmp_path / "out")
+    said, summary = capsys.readouterr().out, (tmp_path / "out/summary.html").read_text(encoding="utf-8")
+    assert all(name in said and name in summary for name in names)
+
+
+def test_one_students_untouched_lessons_get_a_note_and_are_folded(submissions, tmp_path, graded, capsys):
+    others = ["03_reductions_in_pieces", "04_your_first_kernel"]
+    stubs_of = {f"bob/{name}.ipynb": stubs.generate(SOURCE / "solutions" / f"{name}.ipynb") for name in others}
+    command.run([hand_in(submissions, stubs_of)], out=tmp_path / "out")
+    points = sum(one.points for one in catalog().values() if one.lesson in others)
+    note = f"includes {points} points for lessons that few or no students answered (03, 04), because bob handed in"
+    for text in (capsys.readouterr().out, (tmp_path / "out/summary.html").read_text(encoding="utf-8")):
+        assert note in text and "add --lesson 02." in text and "blend-vectors" not in text
+    page = (tmp_path / "out/feedback/ana.html").read_text(encoding="utf-8")
+    assert page.count("<section") == 4 and f"2 lessons with no answers: 0 of {points} points" in page
+
+    command.run([submissions], out=tmp_path / "out", lessons=["02"])
+    assert "--lesson" not in capsys.readouterr().out and rows(tmp_path / "out/gradebook.csv")[1][2] == "10"
+
+
+@pytest.mark.parametrize(
+    ("asked", "lesson"), [("04", "04_plain"), ("4", "04_plain"), ("04b", "04b_more"), ("4B", "04b_more")]
+)
+def test_a_lessons_number_may_end_in_a_letter(asked, lesson):
+    known = {"04b_more": [], "04_plain": []}
+    assert assignment._find(asked, known) == lesson
+    assert assignment.Assignment(known, [], {}).named_in(f"Ana_{lesson.partition('_')[0]}.ipynb") == [lesson]
 
 
 @pytest.mark.parametrize("writes", range(10))

@@ -117,6 +117,21 @@ def test_a_small_mixed_class(tmp_path):
     assert snapshot(submissions) == before
 
 
+def test_the_definition_that_the_check_saw_counts_over_a_later_scratch_cell(tmp_path):
+    made = answered(
+        can_wait=RIGHT["can_wait"] + '\ncoda.check("which-can-wait", can_wait)\ncan_wait = None',
+        dequantise=NO_W_SCALE,
+        finish_feed_forward=finish("return acc"),
+    )
+    del made["cells"][3]  # the first answer has its check, and its scratch work, in its own cell
+    scratch = ["for shifted in torch.ones(2, 3): pass", "dequantise = 3", RIGHT["finish_feed_forward"]]
+    grade(hand_in(tmp_path / "in", {f"ana/{FILE}": with_cells(made, after=scratch)}), "--out", tmp_path / "out")
+    merged_cell, wrong, reused, corrected = outcomes(tmp_path / "out")["ana"]
+    assert [one["status"] for one in (merged_cell, reused, corrected)] == ["passed"] * 3
+    assert reused["code"] == RIGHT["shifted"] and "Cell 10 defines `shifted` again" in reused["message"]
+    assert (wrong["status"], wrong["cause"], wrong["code"]) == ("wrong", "w_scale_dropped", NO_W_SCALE)
+
+
 def only(position, status):
     return " ".join(status if index == position else "passed" for index in range(4))
 
@@ -178,6 +193,12 @@ CLASS = {
             + dequantise("return acc * scale(a_scale, w_scale)"),
             finish_feed_forward="def scale(r): return r[:, None] ** 2\n" + finish("return acc * scale(rstd) + bias"),
         ),
+        PASSED,
+        "",
+    ),
+    "reuses-an-answers-name": (with_cells(answered(), after=["shifted = torch.ones(3) - 1"]), PASSED, ""),
+    "reuses-it-after-a-hang": (
+        with_cells(answered(dequantise=dequantise(HANG)), after=[RIGHT["dequantise"]]),
         PASSED,
         "",
     ),

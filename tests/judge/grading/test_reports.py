@@ -67,6 +67,15 @@ def test_failures_are_counted_by_cause():
     ]
 
 
+def test_the_summary_gives_each_student_their_own_figures(tmp_path):
+    hints = {"ana": "Every value is 2 times", "bob": "Every value is 0.5 times", "cy": "Every value is 2 times"}
+    made = results({name: [Outcome("wrong", "", "constant_factor", hint)] for name, hint in hints.items()})
+    reports.write(made, tmp_path)
+    text = " ".join(re.sub("<[^>]*>", " ", (tmp_path / "summary.html").read_text(encoding="utf-8")).split())
+    assert "Constant factor. Every value is 2 times ana , cy Every value is 0.5 times bob" in text
+    assert "constant_factor (3)" in console.describe(made)
+
+
 def test_only_a_pass_earns_points_and_it_earns_them_all(tmp_path):
     reports.write(results({status: [Outcome(status, "")] * 2 for status in STATUSES}), tmp_path)
     totals = {row[0]: row[1] for row in rows(tmp_path / "gradebook.csv")[1:]}

@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from coda_mini.judge.grading import assignment, collect_files, submissions
+from coda_mini.judge.grading import assignment, attempts, collect_files, submissions
 from coda_mini.judge.grading.results import GradingError
 from tests.judge.grading.classroom import BLANK, FILE, LESSON, RIGHT, answered, as_bytes, hand_in, zip_of
 from tests.mishaps import damage, scramble
@@ -209,7 +209,7 @@ def test_the_lesson_comes_from_the_code_before_the_files_name(find, hand):
 def test_of_two_files_one_is_chosen_by_a_rule_that_is_named(find, tmp_path, winner, loser, reason):
     for name, content, modified in (winner, loser):
         os.utime(hand_in(tmp_path / "ana", {name: content}) / name, (modified, modified))
-    _, note = submissions.choose(find(tmp_path).files["ana"])
+    _, note = attempts.choose(find(tmp_path).files["ana"], {})
     assert note == f"Graded ana/{winner[0]}, because {reason}. Passed over for the same work: ana/{loser[0]}."
 
 
