@@ -143,8 +143,11 @@ def _matches(
     file: Submission, uploads: Uploads, index: _Index, shared: set[str]
 ) -> Iterator[tuple[_Match, Account | None]]:
     if upload := upload_of(file, uploads):
-        yield from ((index.account(account, file.lessons), account) for account in upload.accounts)
-        return
+        found = [(index.account(account, file.lessons), account) for account in upload.accounts]
+        may_be_a_course_code = upload.accounts[0].platform == "Canvas" and len(upload.accounts[0].id) == 3  # cs_101_
+        if found[0][0].people or not may_be_a_course_code:
+            yield from found
+            return
     matches = [match for part in file.parts if (match := index.name(part, file.lessons, shared)).people]
     matches = matches or [match for part in file.parts if (match := index.short_number(part, file.lessons)).people][:1]
     if not matches:  # the folder that was given may be the student's own
