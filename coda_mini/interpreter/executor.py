@@ -116,12 +116,14 @@ def _patched_language(builder: Builder) -> Iterator[None]:
             patch(owner, "associative_scan", reductions.associative_scan)
         for owner in (tl, core):
             patch(owner, "range", syntax.tensor_range)
-            patch(owner, "map_elementwise", _map_elementwise)
+            for name in ("map_elementwise", "dot_scaled"):
+                if not hasattr(interpreter.InterpreterBuilder, f"create_{name}"):  # a later Triton may have it
+                    patch(owner, name, functools.partial(_refuse, name))
         yield
     finally:
         tritons_patches.restore()
         patches.restore()
 
 
-def _map_elementwise(*args: Any, **kwargs: Any) -> Any:
-    raise MissingFeature("The CPU interpreter lacks `tl.map_elementwise`.")
+def _refuse(name: str, *args: Any, **kwargs: Any) -> Any:
+    raise MissingFeature(f"The CPU interpreter lacks `tl.{name}`.")

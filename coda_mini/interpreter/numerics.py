@@ -51,6 +51,9 @@ class Arithmetic(InterpreterBuilder):
     def get_bf16(self, value: float) -> Any:
         return TensorHandle(np.array([value], ml_dtypes.bfloat16), tl.bfloat16)
 
+    def get_all_ones_value(self, dtype: Any) -> Any:
+        return TensorHandle(~np.zeros(1, numpy_dtype(dtype)), dtype.scalar)  # Triton's -1 overflows an unsigned type
+
     def cast_impl(self, x: Any, target: Any) -> Any:
         if target.scalar.is_fp8() and x.dtype.is_floating():
             return TensorHandle(convert_float(x.data, target.scalar), target.scalar)

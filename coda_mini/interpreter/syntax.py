@@ -68,6 +68,22 @@ class _Rewriter(ast.NodeTransformer):
         node.func = _call("__callee", node.func, node.func)
         return node
 
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.targets[0], ast.Tuple) and isinstance(node.value, ast.Tuple):
+            node.value.elts = [_call("__assigned", item, item) for item in node.value.elts]
+        return node
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        self.generic_visit(node)
+        if node.value and "constexpr" not in ast.unparse(node.annotation):
+            node.value = _call("__assigned", node.value, node.value)
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        self.generic_visit(node)
+        return _call("__value", node, node.value) if node.attr == "value" and isinstance(node.ctx, ast.Load) else node
+
     def visit_For(self, node: ast.For) -> ast.AST:
         self.generic_visit(node)
         if isinstance(node.iter, ast.Call):
@@ -95,6 +111,8 @@ def _callee(function: Any) -> Any:
         return functools.partial(_min_or_max, function)
     if not isinstance(function, types.FunctionType | type):
         return function
+    if function is tl.condition:  # a hint to the compiler, which Python would take for true for ever
+        return lambda arg1, *hints, **named_hints: arg1
     module = function.__module__ or ""
     if module in ("triton.language.core", "triton.language.math"):  # the interpreter has patched the module itself
         is_patched = is_builtin(function) or function.__name__ in ("range", "static_range")
@@ -120,10 +138,6 @@ def _min_or_max(builtin: Any, *args: Any, **kwargs: Any) -> Any:
     if len(args) > 1 and any(isinstance(x, tl.tensor) for x in args):
         return functools.reduce(tl.minimum if builtin is min else tl.maximum, args)
     return builtin(*args, **kwargs)
-
-
-def _iterator(function: Any) -> Any:
-    return tensor_range if function is range else function
 
 
 def tensor_range(arg1: Any, arg2: Any = None, step: Any = None, *hints: Any, **named_hints: Any) -> Iterator[Any]:
@@ -153,4 +167,11 @@ def _not(value: Any) -> Any:
     return ~value.to(tl.int1) if isinstance(value, tl.tensor) else not value
 
 
-_HELPERS = {"__callee": _callee, "__iterator": _iterator, "__and_or": _and_or, "__not": _not}
+_HELPERS = {
+    "__callee": _callee,
+    "__iterator": lambda function: tensor_range if function is range else function,
+    "__assigned": lambda value: interpreter.interpreter_semantic.to_tensor(value, False),
+    "__value": lambda constant: constant if isinstance(constant, int | float | str | tl.dtype) else constant.value,
+    "__and_or": _and_or,
+    "__not": _not,
+}

@@ -6,6 +6,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.language.extra import libdevice
 
 from coda_mini.interpreter import launch_trace
 from tests.numerics import assert_close, randn
@@ -96,6 +97,55 @@ def test_the_configuration_that_autotune_takes_has_its_hook_called():
     assert target.tolist() == [1, 1, 0, 0] and tuned.best_config is configs[0] and tuned.configs == configs
 
 
+@pytest.mark.parametrize(
+    "pruning",
+    [
+        {"early_config_prune": lambda configs, given, **_: [x for x in configs if given["n"] % x.kwargs["TILE"] == 0]},
+        {"perf_model": lambda TILE, **_: TILE, "top_k": 1},
+    ],
+)
+def test_autotune_takes_a_configuration_that_pruning_leaves_and_heuristics_see_it(pruning):
+    configs = [triton.Config({"TILE": n}) for n in (16, 4)]
+    with_mask = triton.heuristics({"MASK": lambda given: given["n"] % given["TILE"] != 0})(copy)
+    tuned, target = triton.autotune(configs, key=["n"], prune_configs_by=pruning)(with_mask), torch.zeros(20)
+    tuned[lambda meta: (20 // meta["TILE"],)](torch.ones(20), target, 20, 0)
+    assert target.eq(1).all() and tuned.best_config is configs[1]
+
+
+@triton.jit
+def uses(out, FEATURE: tl.constexpr):
+    x = tl.load(out + tl.arange(0, 4))
+    if FEATURE == "inline assembly":
+        tl.inline_asm_elementwise("neg.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
+    elif FEATURE == "add_rz":
+        libdevice.add_rz(x, x)
+    elif FEATURE == "map_elementwise":
+        tl.map_elementwise(tl.sigmoid, x)
+    elif FEATURE == "dot_scaled":
+        tile = tl.zeros((32, 32), tl.bfloat16)
+        tl.dot_scaled(tile, None, "bf16", tile, None, "bf16")
+    elif FEATURE == "bf16":
+        libdevice.tanh(x.to(tl.bfloat16))
+    tl.device_assert(x > 0, "not positive")
+
+
+@pytest.mark.parametrize("feature", ["inline assembly", "add_rz", "map_elementwise", "dot_scaled"])
+def test_a_missing_feature_is_named(feature):
+    with pytest.raises(launch_trace.MissingFeature, match=f"lacks .*{feature.replace('add_', 'add.?_')}"):
+        uses[(1,)](torch.ones(4), feature)
+
+
+def test_a_dtype_that_libdevice_lacks_is_the_kernels_fault():
+    with pytest.raises(TypeError, match=r"`libdevice.tanh` does not take \(bf16\)"):
+        uses[(1,)](torch.ones(4), "bf16")
+
+
+def test_a_device_assert_holds_only_when_debugging():
+    uses[(1,)](torch.zeros(4), "")
+    with pytest.raises(AssertionError, match="not positive"):
+        uses[(1,)](torch.zeros(4), "", debug=True)
+
+
 def test_an_autotuned_kernel_with_atomics_runs_and_leaves_no_names_behind():
     @triton.autotune([triton.Config({"TILE": 8}), triton.Config({"TILE": 16})], key=[])
     @triton.jit
@@ -124,3 +174,27 @@ assert y.eq(9).all()
 """
     result = subprocess.run([sys.executable, "-c", program], env=os.environ | {"TRITON_INTERPRET": variable})
     assert result.returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("setting", "change", "warnings"),
+    [
+        ("0", "pass", 0),
+        ("1", "del interpreter._patch_lang", 1),
+        ("1", "del interpreter.InterpreterBuilder.create_masked_load", 1),
+    ],
+)
+def test_triton_is_untouched_if_it_lacks_a_private_name_or_the_patch_is_off(setting, change, warnings):
+    program = f"""
+import triton
+from triton.runtime import Autotuner, JITFunction, interpreter
+{change}
+before = JITFunction.run, Autotuner.run, interpreter.InterpretedFunction.run
+import coda_mini
+assert before == (JITFunction.run, Autotuner.run, interpreter.InterpretedFunction.run)
+"""
+    environment = os.environ | {"CODA_MINI_INTERPRETER": setting}
+    result = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.count("UserWarning: coda-mini's interpreter does not fit") == warnings
+    assert not warnings or change.rpartition(".")[2] in result.stderr
