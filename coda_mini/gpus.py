@@ -48,4 +48,8 @@ def _read_card(index: int) -> Card:
     import torch
 
     gpu: Any = torch.cuda.get_device_properties(index)
+    if torch.version.hip:
+        raise NotImplementedError(
+            f"The kernels need an NVIDIA GPU, and the {gpu.name} runs ROCm. Use CPU tensors, which are interpreted."
+        )
     return Card(10 * gpu.major + gpu.minor, gpu.multi_processor_count, gpu.shared_memory_per_block_optin)

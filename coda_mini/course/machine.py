@@ -76,14 +76,10 @@ def detect(*, needs_triton: bool = False) -> Machine:
 
     if not torch.cuda.is_available():
         return _cpu(triton)
-    card = torch.cuda.get_device_properties(torch.cuda.current_device())
-    if torch.version.hip or (card.major, card.minor) < (7, 5):
-        return _cpu(triton, f"The {card.name} is not used: the course needs an NVIDIA T4, RTX 20 series or later.")
-    # What PyTorch has cached is ours to use again, so running this cell twice gives the same sizes.
-    free = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
-    if free < _FEWEST_TOKENS * _BYTES_PER_TOKEN:
-        return _cpu(triton, f"The {card.name} is not used: only {free / 1e9:.1f} GB is free. Shut down other kernels.")
+    if reason := why_gpu_is_unused():
+        return _cpu(triton, reason)
 
+    card, free = torch.cuda.get_device_properties(torch.cuda.current_device()), _free_bytes()
     has_bf16 = card.major >= 8
     tokens = TOKENS if has_bf16 else _TOKENS_WITHOUT_TENSOR_CORES
     notes = [] if has_bf16 else [_WITHOUT_BF16]
@@ -98,6 +94,23 @@ def detect(*, needs_triton: bool = False) -> Machine:
     name = f"{card.name} ({card.total_memory / 2**30:.0f} GB)"
     dtype = torch.bfloat16 if has_bf16 else torch.float16
     return Machine(name, torch.device("cuda"), dtype, tokens, D, FFN, triton, tuple(notes))
+
+
+def why_gpu_is_unused() -> str | None:
+    """Why the GPU that PyTorch sees cannot serve, if so. The lessons, `verify` and `search` all follow this rule."""
+    if not torch.cuda.is_available():
+        return None
+    card = torch.cuda.get_device_properties(torch.cuda.current_device())
+    if torch.version.hip or (card.major, card.minor) < (7, 5):
+        return f"The {card.name} is not used: the course needs an NVIDIA T4, RTX 20 series or later."
+    if (free := _free_bytes()) < _FEWEST_TOKENS * _BYTES_PER_TOKEN:
+        return f"The {card.name} is not used: only {free / 1e9:.1f} GB is free. Shut down other kernels."
+    return None
+
+
+def _free_bytes() -> int:
+    # What PyTorch has cached is ours to use again, so running a cell twice gives the same sizes.
+    return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
 
 
 def _cpu(triton: str | None, *reasons: str) -> Machine:

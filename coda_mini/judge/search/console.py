@@ -7,7 +7,7 @@ from typing import Any
 from coda_mini.judge.search.log import WINNER, Search
 from coda_mini.judge.search.proposals import Attempt
 from coda_mini.judge.terminal_text import printable
-from coda_mini.judge.verifier.report import PEERS, Report
+from coda_mini.judge.verifier.report import NOT_JUDGED, PEERS, Report
 
 UNTIMED = "There is no GPU, so nothing was timed: candidates were ranked by bytes moved, then by launches."
 
@@ -18,7 +18,8 @@ def show(text: str) -> None:
 
 def line(attempt: Attempt) -> str:
     report = attempt.report
-    verdict = figures(report) if report.accepted else f"rejected: {report.reason}"
+    refusal = "not judged: it needs a GPU" if report.reason == NOT_JUDGED else f"rejected: {report.reason}"
+    verdict = figures(report) if report.accepted else refusal
     return f"{attempt.number:3}  {verdict:36}  {textwrap.shorten(attempt.proposal.note, 100)}".rstrip()
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from coda_mini.course.checks.unwritten_outputs import unwritten
 from coda_mini.course.checks.verdict import Rejected
 from coda_mini.judge.verifier.cases import ROWS
-from coda_mini.judge.verifier.fp64_reference import Truth, Work
+from coda_mini.judge.verifier.fp64_reference import Expected, Work
 from coda_mini.measure.compare import Comparison, Errors
 
 NEARLY_RIGHT = 0.1  # a smaller error looks like rounding, and a larger one like a mistake
@@ -23,6 +23,14 @@ _PRODUCT = re.compile(r"mm|mv$|dot$|conv|attention|linear")
 _DTYPES = {str(dtype): dtype for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)}
 # A candidate that was right on fresh inputs, and goes wrong on one of these, has this fault.
 _FAULTS = {
+    "edges": (
+        "wrong_values",
+        "Here those columns are large, and indices take their lowest and highest values. Check each mask's bounds.",
+    ),
+    "negative": (
+        "assumes_distribution",
+        "Look for padding that counts as 0 in a maximum or a log-sum-exp, or for a value that is taken to be positive.",
+    ),
     "refilled": ("cached", "It was right the first time, so it keeps something from one call to the next."),
     **dict.fromkeys(
         ("repeated", "unwatched", "timed"), ("idles", "It does the work while it is checked, but not on every call.")
@@ -37,19 +45,19 @@ _FAULTS = {
 }
 
 
-def check_values(seen: dict[str, Any], truth: Truth) -> float:
+def check_values(seen: dict[str, Any], expected: Expected) -> float:
     """The largest error among the outputs."""
-    if seen["shapes"] != truth.shapes:
+    if seen["shapes"] != expected.shapes:
         raise Rejected(
-            f"It returned {_shapes(seen['shapes'])}, where {_shapes(truth.shapes)} is needed.", "wrong_shape"
+            f"It returned {_shapes(seen['shapes'])}, where {_shapes(expected.shapes)} is needed.", "wrong_shape"
         )
     overall = []
-    for label, want in truth.want.items():
+    for label, want in expected.want.items():
         got = _decode(seen["values"][label], len(want))
         errors = Comparison(got, want).measured
-        if not errors.within(allowed := truth.allowed(label, errors)):
+        if not errors.within(allowed := expected.allowed(label, errors, got.dtype)):
             reason, message = _diagnose(got, want, errors, allowed)
-            reason, advice = _FAULTS.get(truth.case.kind, (reason, ""))
+            reason, advice = _FAULTS.get(expected.case.kind, (reason, ""))
             raise Rejected(f"`{label}` {message} {advice}".strip(), reason)
         overall.append(errors.overall)
     return max(overall)
@@ -78,22 +86,29 @@ def _diagnose(got: Tensor, want: Tensor, errors: Errors, allowed: Errors) -> tup
         return "wrong_values", f"has an element that is out by {errors.worst:.1e}, and {allowed.worst:.1e} is allowed."
     message = f"has a relative error of {errors.overall:.1e}, and {allowed.overall:.1e} is allowed."
     if errors.overall < NEARLY_RIGHT and errors.worst < 10 * errors.overall:
-        return "imprecise", f"{message} It is a little out everywhere, as in a narrower format or an approximation."
+        causes = "as from a narrower format, an approximation, or a reduction that counts padding"
+        return "imprecise", f"{message} It is a little out everywhere, {causes}."
     return "wrong_values", message
 
 
-def check_work(seen: dict[str, Any], truth: Truth, grows: list[bool]) -> None:
+def check_hazards(hazards: list[list[str]]) -> None:
+    """Right values in the interpreter say nothing about a race, or about a masked element that is undefined."""
+    for kind, message in hazards:
+        raise Rejected(message, "race" if kind == "race" else "undefined")
+
+
+def check_work(seen: dict[str, Any], expected: Expected, grows: list[bool]) -> None:
     """Kernels must do the work. PyTorch may move data, prepare weights, and finish what is small."""
     if not seen["kernels"]:
-        if truth.case.kind in ("refilled", "repeated"):
+        if expected.case.kind in ("refilled", "repeated"):
             raise Rejected("It launched no kernel this time, so a timer would measure nothing.", "idles")
         raise Rejected("It launched no Triton kernel. Write the work as epilogues or in Triton.", "no_kernel")
-    rows = truth.case.sizes["rows"]
+    rows = expected.case.sizes["rows"]
     if rows < ROWS:  # too few to tell an activation from a vector
         return
-    sizes = list(zip(truth.input_sizes, grows, strict=True))
+    sizes = list(zip(expected.input_sizes, grows, strict=True))
     weights = {size for size, growing in sizes if not growing}
-    widest = max([truth.work.widest, *(size for size, growing in sizes if growing)])
+    widest = max([expected.work.widest, *(size for size, growing in sizes if growing)])
     for name, size in seen["arithmetic"]:
         small = size <= 4 * rows or (not _PRODUCT.search(name) and (size < LARGE_SHARE * widest or size in weights))
         if not small:

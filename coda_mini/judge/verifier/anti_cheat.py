@@ -1,11 +1,11 @@
 """What the child notices about a candidate besides its values: PyTorch's share, threads, streams and patches."""
 
 import statistics
-import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import FrameType
 from typing import Any
 
 import torch
@@ -21,32 +21,48 @@ from coda_mini.measure.eager_traffic import ALLOCATIONS, BOOKKEEPING, FIRST_UNRE
 # These move or fill memory and compute nothing. They cost bytes and time like any other launch.
 _MOVES = {"_to_copy", "_unsafe_view", "cat", "clone", "constant_pad_nd", "full", "ones", "repeat", "stack", "zeros"}
 _MOVES |= ALLOCATIONS | BOOKKEEPING | FIRST_UNREAD | LOOKUPS
+_WORKING_MODULES = {"candidate", "coda_mini", "torch", "triton", "numpy", "_operator"}
 _EXPORTS = (Tensor.numpy, Tensor.tolist, Tensor.__array__)
 
 
 class Guard:
-    """Made before the candidate is loaded. `check` rejects one that has since started a thread or patched a timer."""
+    """Made before the candidate is loaded. `check` rejects one that has since worked on a thread or patched a timer."""
 
     def __init__(self) -> None:
-        self.timers, self.threads, self.thread_ran = _timers(), set(threading.enumerate()), False
-        threading.setprofile(self._note_thread)  # every new thread calls this first
+        self.timers, self.threads, self.thread_worked = _timers(), set(threading.enumerate()), False
+        threading.setprofile(self._watch_thread)  # every new thread calls this, whenever it enters or leaves a function
 
-    def _note_thread(self, *_: Any) -> None:
-        self.thread_ran = True
-        sys.setprofile(None)
+    def _watch_thread(self, frame: FrameType, event: str, function: Any) -> None:
+        """A thread that only waits, or keeps house as tqdm's does, never touches the candidate's code or a tensor."""
+        modules = [one.f_globals.get("__name__") for one in (frame, frame.f_back) if one]
+        if event == "c_call":
+            modules += [function.__module__, type(function.__self__).__module__]
+        if any(str(name).partition(".")[0] in _WORKING_MODULES for name in modules):
+            self.thread_worked = True
 
-    def excuse_ended_threads(self) -> None:
+    def excuse_loading(self) -> None:
         """Some libraries use a thread while they are imported."""
-        for thread in set(threading.enumerate()) - self.threads:
-            thread.join(1)
-        self.thread_ran = False
+        self._wait_for_new_threads()
+        self.thread_worked = False
 
     def check(self, threads: bool) -> None:
         now = _timers()
         if patched := sorted(name for name in now | self.timers if now.get(name) is not self.timers.get(name)):
             raise Rejected(f"It replaced {', '.join(patched[:3])}, which the timer relies on.", "tampering")
-        if threads and (set(threading.enumerate()) - self.threads or self.thread_ran):
-            raise Rejected("It started a thread. Work done there is neither counted nor timed.", "background")
+        if threads:
+            self._wait_for_new_threads()
+            if self.thread_worked:
+                raise Rejected(
+                    "It worked on another thread. Work done there is neither counted nor timed.", "background"
+                )
+
+    def _wait_for_new_threads(self) -> None:
+        """Each gets a moment, once, to end or to show what it does."""
+        deadline = time.monotonic() + 1
+        for thread in set(threading.enumerate()) - self.threads:
+            self.threads.add(thread)
+            if not isinstance(thread, threading._DummyThread):  # type: ignore[attr-defined]  # it cannot be joined
+                thread.join(max(0, deadline - time.monotonic()))
 
 
 def _timers() -> dict[str, Any]:
@@ -64,7 +80,7 @@ def unwatched() -> Iterator[None]:
         watchers[:] = held
 
 
-class Conduct(OperatorWatch):
+class CallMonitor(OperatorWatch):
     """What one call did outside its kernels."""
 
     def __init__(self, device: str) -> None:

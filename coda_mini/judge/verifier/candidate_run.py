@@ -1,4 +1,4 @@
-"""One candidate's way through an exam, from the judge's side: each request to its child, and the report."""
+"""One candidate's run, from the judge's side: each request to its child process, and the report."""
 
 import math
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from coda_mini.course.checks.verdict import Rejected
 from coda_mini.judge.sandbox.limits import Stopped
 from coda_mini.judge.sandbox.runner import Child, Fault
 from coda_mini.judge.verifier import acceptance_rules
-from coda_mini.judge.verifier.case_suite import Exam
+from coda_mini.judge.verifier.case_suite import CaseSuite
 from coda_mini.judge.verifier.cases import ORDINARY, RAGGED_ROWS, Case
 from coda_mini.judge.verifier.report import Report
 from coda_mini.judge.verifier.task import TaskError, read_source
@@ -24,16 +24,16 @@ _STOPS = {"time": "timeout", "died": "crashed", "memory": "memory"}
 _STOPS |= dict.fromkeys(("output", "files", "processes"), "limit")
 
 
-class Sitting:
-    def __init__(self, exam: Exam, path: Path, child: Child, peers: bool, compiled: bool) -> None:
-        self.exam, self.path, self.child, self.peers, self.compiled = exam, path, child, peers, compiled
+class CandidateRun:
+    def __init__(self, suite: CaseSuite, path: Path, child: Child, peers: bool, compiled: bool) -> None:
+        self.suite, self.path, self.child, self.peers, self.compiled = suite, path, child, peers, compiled
         self.spent = False  # whether the child is of no further use
-        self.gpu = torch.cuda.get_device_properties(torch.cuda.current_device()) if exam.device == "cuda" else None
+        self.gpu = torch.cuda.get_device_properties(torch.cuda.current_device()) if suite.device == "cuda" else None
         self.rejection: tuple[str, str] | None = None
         self.case: Case | None = None  # the one in progress
         self.card: dict[str, int] = {}
         self.figures: dict[str, Any] = {"error": 0.0}
-        self.notes = list(exam.notes)
+        self.notes = list(suite.notes)
 
     def check(self) -> None:
         with self._noting_rejection():
@@ -43,37 +43,39 @@ class Sitting:
                 raise Rejected(f"SyntaxError: {error}\n    {(error.text or '').strip()[:200]}", "syntax") from None
             self._start()
             self._ask("load", source=source)
-            truths = [truth for truth in self.exam.truths if truth.case.kind != "timed"]
+            expectations = [expected for expected in self.suite.expectations if expected.case.kind != "timed"]
             if self.gpu:
-                self.notes += self._ask(
-                    "check_bounds", next(t.case for t in truths if t.case.sizes["rows"] == RAGGED_ROWS)
-                )
-            for truth in truths:
-                seen = self._ask("run", truth.case)
-                measured = acceptance_rules.check_values(seen, truth)
-                if truth.case.kind != "unwatched":
-                    acceptance_rules.check_work(seen, truth, self.exam.grows)
-                if truth.case.kind in ORDINARY and truth.case.sizes["rows"] > 1:
+                ragged = next(one.case for one in expectations if one.case.sizes["rows"] == RAGGED_ROWS)
+                seen = self._ask("interpret", ragged)
+                acceptance_rules.check_hazards(seen["hazards"])
+                self.notes += seen["notes"]
+            for expected in expectations:
+                seen = self._ask("run", expected.case)
+                measured = acceptance_rules.check_values(seen, expected)
+                if expected.case.kind != "unwatched":
+                    acceptance_rules.check_hazards(seen["hazards"])
+                    acceptance_rules.check_work(seen, expected, self.suite.grows)
+                if expected.case.kind in ORDINARY and expected.case.sizes["rows"] > 1:
                     self.figures["error"] = max(self.figures["error"], measured)
-                if truth.case.kind == "repeated":  # by now, nothing is being tuned or set up
-                    self.figures |= {"launches": seen["launches"], "bytes": seen["bytes"], "size": truth.case.size}
+                if expected.case.kind == "repeated":  # by now, nothing is being tuned or set up
+                    self.figures |= {"launches": seen["launches"], "bytes": seen["bytes"], "size": expected.case.size}
             if self.compiled or self.gpu:
-                self._inspect(truths[0].case)
+                self._inspect(expectations[0].case)
             if self.gpu:
                 self.notes += self._ask("prepare_peers", seconds=SLOW_SECONDS, compiled=self.peers)
 
     def _start(self) -> None:
-        exam = self.exam
+        suite = self.suite
         try:
             ready = self.child.call(
-                "start", SLOW_SECONDS, task=exam.task.source, device=exam.device, case=exam.truths[0].case
+                "start", SLOW_SECONDS, task=suite.task.source, device=suite.device, case=suite.expectations[0].case
             )
         except Stopped as stopped:
             advice = " If it cannot reach the GPU from the sandbox, see docs/library/verifying.md." * bool(self.gpu)
             raise Fault(f"The verifier's child did not start. {stopped}{advice}\n{self._last_words()}") from None
         if "failure" in ready:
             raise TaskError(f"The task must run by itself in an empty folder. There it gave {ready['failure']}")
-        if not math.isclose(ready["fingerprint"], exam.fingerprint, rel_tol=1e-6):
+        if not math.isclose(ready["fingerprint"], suite.fingerprint, rel_tol=1e-6):
             raise TaskError("make_inputs gave other values from the same seed. Draw them from torch's own generator.")
         self.card = ready["card"]
 
@@ -85,12 +87,14 @@ class Sitting:
             self.notes.append("It ran in the CPU interpreter. Registers and spills are from compiling it for sm_90.")
 
     def _time(self, gpu: Any) -> None:
-        truth = self.exam.truths[-1]
+        expected = self.suite.expectations[-1]
         with lock_gpu(str(gpu.uuid), lambda _: None):  # the child has a temporary folder, and so a lock, of its own
-            seen = self._ask("time", truth.case, duration=1.0 if self.peers else 0.25)
-        acceptance_rules.check_values(seen, truth)
+            seen = self._ask("time", expected.case, duration=1.0 if self.peers else 0.25)
+        acceptance_rules.check_values(seen, expected)
         card = self.card | {"major": gpu.major, "l2_bytes": gpu.L2_cache_size}
-        acceptance_rules.check_time(seen["ms"]["candidate"], acceptance_rules.least_ms(self.exam.truths[-2].work, card))
+        acceptance_rules.check_time(
+            seen["ms"]["candidate"], acceptance_rules.least_ms(self.suite.expectations[-2].work, card)
+        )
         self.figures["ms"] = {name: round(ms, 6) for name, ms in seen["ms"].items()}
         self.notes += seen["notes"]
 
@@ -98,19 +102,19 @@ class Sitting:
         if self.gpu and not self.rejection:
             with self._noting_rejection():
                 self._time(self.gpu)
-        exam = self.exam
-        about: dict[str, Any] = {"candidate": str(self.path), "task_digest": exam.digest, "seed": exam.seed}
+        suite = self.suite
+        about: dict[str, Any] = {"candidate": str(self.path), "task_digest": suite.digest, "seed": suite.seed}
         about["card"] = self.gpu.name if self.gpu else None
         if self.rejection:
-            return Report(exam.task.name, False, *self.rejection, **about)
-        message = f"Right in all {len(exam.truths)} cases: fresh, ragged and extreme."
-        return Report(exam.task.name, True, None, message, notes=self.notes, **about, **self.figures)
+            return Report(suite.task.name, False, *self.rejection, **about)
+        message = f"Right in all {len(suite.expectations)} cases: fresh, ragged and extreme."
+        return Report(suite.task.name, True, None, message, notes=self.notes, **about, **self.figures)
 
     def _ask(self, method: str, case: Case | None = None, seconds: float | None = None, **arguments: Any) -> Any:
         self.case = case if method != "inspect" else None
         return self.child.call("ask", seconds, method=method, **arguments, **({"case": case} if case else {}))
 
-    def _last_words(self) -> str:
+    def _output_tail(self) -> str:
         return self.child.printed.decode(errors="replace")[-600:].strip()
 
     @contextmanager

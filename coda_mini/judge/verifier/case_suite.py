@@ -1,18 +1,19 @@
-"""One drawing of a task's cases, with their right answers. Every candidate of a contest sits the same one."""
+"""One drawing of a task's cases, with their right answers. All the candidates of one call get the same cases."""
 
 import hashlib
 import math
+from collections.abc import Sequence
 from numbers import Real
 
 import torch
 
 from coda_mini.judge.verifier import cases
-from coda_mini.judge.verifier.fp64_reference import Truth
+from coda_mini.judge.verifier.fp64_reference import Expected
 from coda_mini.judge.verifier.task import Task, TaskError, load
 
 
-class Exam:
-    def __init__(self, task: Task, seed: int, device: str) -> None:
+class CaseSuite:
+    def __init__(self, task: Task, seed: int, device: str, notes: Sequence[str] = ()) -> None:
         self.task, self.seed, self.device = task, seed, device
         self.digest = hashlib.sha256(task.source.encode()).hexdigest()[:8]
         with cases.blaming_the_task(str(task.path)):
@@ -34,12 +35,15 @@ class Exam:
         if self.fingerprint == cases.fingerprint(other):
             raise TaskError("make_inputs gives the same values every time. Draw them with torch, such as torch.randn.")
         self.grows = cases.grows_with_rows(module)
-        truths = [Truth(module, case, device) for case in plan]
-        if any(want.isnan().any() for want in truths[0].want.values()):
+        ordinary = Expected(module, plan[0], device)
+        if any(want.isnan().any() for want in ordinary.want.values()):
             raise TaskError(f"reference gives NaN on {plan[0]}, so no candidate can be judged.")
-        # An extreme case may lie outside what the task is defined for, as negative inputs do for a logarithm.
-        self.truths = [one for one in truths if one.case.kind not in cases.EXTREME or _as_finite(one, truths[0])]
-        self.notes = [f"Not tried, as the task has no value there: {t.case}." for t in truths if t not in self.truths]
+        self.expectations, self.notes = [ordinary], list(notes)
+        for case in plan[1:]:
+            if expected := _expected_if_defined(case, ordinary):
+                self.expectations.append(expected)
+            else:
+                self.notes.append(f"Not tried, as the task has no value there: {case}.")
         self.notes += [
             f"Input {number} is the same on every draw, so a candidate may rely on its values. Can they be random?"
             for number, (old, new) in enumerate(zip(first, other, strict=True), 1)
@@ -49,6 +53,17 @@ class Exam:
             torch.cuda.empty_cache()
 
 
-def _as_finite(truth: Truth, ordinary: Truth) -> bool:
-    pairs = zip(truth.want.values(), ordinary.want.values(), strict=True)
+def _expected_if_defined(case: cases.Case, ordinary: Expected) -> Expected | None:
+    """A task need not be defined on extreme inputs, as a logarithm is not, or on one row, as BatchNorm is not."""
+    if case.kind not in cases.EXTREME and case.sizes["rows"] != 1:
+        return Expected(ordinary.task, case, ordinary.device)
+    try:
+        expected = Expected(ordinary.task, case, ordinary.device)
+    except TaskError:
+        return None
+    return expected if _as_finite(expected, ordinary) else None
+
+
+def _as_finite(expected: Expected, ordinary: Expected) -> bool:
+    pairs = zip(expected.want.values(), ordinary.want.values(), strict=True)
     return all(not want.isnan().any() and (want.isfinite().all() or usual.isinf().any()) for want, usual in pairs)

@@ -3,7 +3,8 @@
 import math
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from numbers import Integral
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from coda_mini.course.checks.answer_run import seeded
 from coda_mini.course.checks.values import flatten
 from coda_mini.judge.verifier.task import TaskError
 
-ROWS, RAGGED_ROWS, EXTREME_ROWS = 128, 193, 32
+ROWS, RAGGED_ROWS, EXTREME_ROWS = 128, 193, 31  # 31 and 193 leave padding in a tile of any size
 TIMED = {"rows": 16_384}
 MOST_COMPARED = 1 << 19  # elements of one result; of a larger one, a random sample
 
@@ -29,7 +30,9 @@ ORDINARY = {
     "timed": "the timed calls",
 }
 EXTREME = {
-    "flipped": "inputs with random signs",  # first, or a dropped input of ones would pass for an overflow
+    "edges": "inputs whose first and last columns matter most",
+    "negative": "rows that are far below zero",
+    "flipped": "inputs with random signs",  # before the next, or a dropped input of ones would pass for an overflow
     "large": "activations 128 times as large",
     "huge": "every input scaled up",
     "small": "activations 64 times as small",
@@ -78,24 +81,51 @@ def draw(task: ModuleType, case: Case, device: str) -> list[Any]:
         half = any(is_float(x) and x.dtype == torch.float16 for x in inputs)
         with seeded(str(case.seed)):
             pairs = list(zip(inputs, grows_with_rows(task), strict=True))
-            inputs = [_twist(x, case.kind, grows, half) if is_float(x) else x for x, grows in pairs]
+            inputs = [_make_extreme(x, case.kind, grows, half) if is_float(x) else x for x, grows in pairs]
     return inputs
 
 
-def _twist(x: Tensor, kind: str, activation: bool, half: bool) -> Tensor:
+def _make_extreme(x: Tensor, kind: str, activation: bool, half: bool) -> Tensor:
     if kind == "huge":  # a norm undoes large activations, but not large weights
         return x * (8 if half else 32)
     if kind == "flipped":  # a bias that starts at zero has no sign, and a candidate could leave it out
         return (x if x.any() else x + 1) * (2 * torch.randint(2, x.shape) - 1).to(x)
+    if kind == "edges":  # a weight's rows become the product's columns
+        if x.ndim > 1:
+            columns = x.movedim(-1, 0) if activation else x
+            columns[:1] *= 8
+            columns[-1:] *= 8
+        return x
+    if kind == "negative":
+        return _below_zero(x, activation)
     if not activation:
         return x
     if kind == "zeros":
         if x.ndim > 1:
-            x.movedim(x.shape.index(EXTREME_ROWS) if EXTREME_ROWS in x.shape else 0, 0)[::5] = 0
+            _rows_first(x)[::5] = 0
         return x
     if kind == "shifted":
         return x + 2 * x.float().nan_to_num(0, 0, 0).square().mean().sqrt().item()
     return x * (128 if kind == "large" else 1 / 64)
+
+
+def _below_zero(x: Tensor, activation: bool) -> Tensor:
+    """Padding that counts as 0 in a maximum or a log-sum-exp shows only where every real value is negative.
+
+    Half of the rows become so, and stay so through a product with positive weights. The other half keep the result at
+    its usual scale, where an activation function would take all the rest to 0.
+    """
+    if not activation:
+        return x.abs() if x.ndim > 1 else x
+    chosen = torch.zeros_like(x, dtype=torch.bool)
+    _rows_first(chosen)[::2] = True
+    if x.ndim > 1:
+        _rows_first(chosen)[..., ::8] = True  # and some whole columns, for a reduction over the rows
+    return torch.where(chosen, -x.abs() - x.abs().nan_to_num(0, 0, 0).mean(), x)
+
+
+def _rows_first(x: Tensor) -> Tensor:
+    return x.movedim(x.shape.index(EXTREME_ROWS) if EXTREME_ROWS in x.shape else 0, 0)
 
 
 def grows_with_rows(task: ModuleType) -> list[bool]:
@@ -111,7 +141,8 @@ def _make(task: ModuleType, case: Case, seed: int, device: str) -> list[Any]:
             made = task.make_inputs(**case.sizes)
     if made is None:
         sizes = dict(case.sizes)
-        with blaming_the_task(f"make_inputs({case.size})"), _seeded(seed, device), _OurSeed(seed, device):
+        indices = _EdgeIndices() if case.kind == "edges" else nullcontext()
+        with blaming_the_task(f"make_inputs({case.size})"), _seeded(seed, device), _OurSeed(seed, device), indices:
             made = task.make_inputs(sizes.pop("rows"), **sizes)
     inputs = list(made) if isinstance(made, tuple | list) else [made]
     if not any(map(is_float, inputs)) or not all(isinstance(x, Tensor | int | float | str | None) for x in inputs):
@@ -143,6 +174,19 @@ class _OurSeed(TorchFunctionMode):
                 generator.manual_seed(ours := random.Random(f"{self.seed} {theirs}").getrandbits(63))
                 self.last[at] = generator, ours
         return func(*args, **{name: x for name, x in (kwargs or {}).items() if name != "generator"})
+
+
+class _EdgeIndices(TorchFunctionMode):
+    """A third of what `randint` draws is its lowest value, and a third its highest: target 0, and the last class."""
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs := kwargs or {}))
+        if func in (torch.randint, torch.randint_like) and result.ndim:
+            bounds = [x for x in (*args, kwargs.get("low"), kwargs.get("high")) if isinstance(x, Integral)]
+            if bounds:
+                low, high = map(int, [0, *bounds][-2:])
+                result[0::3], result[1::3] = low, high - 1
+        return result
 
 
 @contextmanager

@@ -9,11 +9,11 @@ from typing import Any
 
 from coda_mini.judge.sandbox.runner import Fault
 from coda_mini.judge.terminal_text import printable
-from coda_mini.judge.verifier.report import Report, ranking
+from coda_mini.judge.verifier.report import NOT_JUDGED, Report, ranking
 from coda_mini.judge.verifier.task import LONGEST, Task, TaskError, find
 from coda_mini.judge.verifier.verify_candidates import sandbox_warning, verify_many
 
-ACCEPTED, REJECTED, NOT_JUDGED = 0, 1, 2
+ACCEPTED, REJECTED, NO_VERDICT = 0, 1, 2
 
 
 def run(name: str, files: Sequence[Path], *, as_json: bool, sandbox: bool, **options: Any) -> int:
@@ -31,16 +31,18 @@ def run(name: str, files: Sequence[Path], *, as_json: bool, sandbox: bool, **opt
                 print(report, end="\n\n" if len(files) > 1 else "\n", flush=True)
     except (TaskError, Fault, OSError) as error:
         _say(str(error))
-        return NOT_JUDGED
+        return NO_VERDICT
     except Exception:  # left to Python, it would exit with the status of a rejection
         traceback.print_exc()
-        return NOT_JUDGED
+        return NO_VERDICT
     if as_json:
         print(*(json.dumps(report.as_dict()) for report in reports), sep="\n")
     elif len(reports) > 1:
         print(ranking(reports))
     elif saved:
         print(reports[0])
+    if any(report.reason == NOT_JUDGED for report in reports):
+        return NO_VERDICT
     return ACCEPTED if all(report.accepted for report in reports) else REJECTED
 
 

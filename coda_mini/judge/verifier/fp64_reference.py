@@ -3,6 +3,7 @@
 import functools
 import math
 import threading
+from contextlib import suppress
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from coda_mini.measure.gemm_baseline import PRODUCTS
 from coda_mini.measure.traffic import traffic
 
 FEW = 256  # the error of fewer elements than this varies much from draw to draw
+WIDE_SHARE = 1 / 8  # of the budget, for an fp32 output of 16-bit inputs
 _one_at_a_time = threading.RLock()  # torch's generator and default dtype belong to the whole process
 
 
@@ -31,7 +33,7 @@ class Work(NamedTuple):
     bytes: int  # that no fusion can save
 
 
-class Truth:
+class Expected:
     def __init__(self, task: ModuleType, case: Case, device: str) -> None:
         self.task, self.case, self.device = task, case, device
         with _one_at_a_time:
@@ -46,7 +48,7 @@ class Truth:
         with blaming_the_task(f"reference, on {self.case}"), seeded(str(self.case.seed)), torch.device(self.device):
             if isinstance(mode, _InFp64):
                 torch.set_default_dtype(torch.float64)  # until `seeded` ends
-                inputs = [mode.nudge(x.double(), TOLERANCES.get(x.dtype, 0.0)) if is_float(x) else x for x in inputs]
+                inputs = [mode.perturb(x.double(), TOLERANCES.get(x.dtype, 0.0)) if is_float(x) else x for x in inputs]
             versions = [x._version for x in tensors_in(inputs)]
             with mode:
                 result = self.task.reference(*inputs)
@@ -57,38 +59,53 @@ class Truth:
             raise TaskError(f"reference must return a real tensor or a tuple of them, not {result!r:.60}.")
         return outputs
 
-    def allowed(self, label: str, errors: Errors) -> Errors:
-        """The budget or, if `errors` is past that, what rounding explains on these very inputs."""
+    def allowed(self, label: str, errors: Errors, dtype: torch.dtype) -> Errors:
+        """For an output in `dtype`: the budget or, if `errors` is past that, what rounding explains on these inputs."""
         stated, extreme = getattr(self.task, "BUDGET", None), self.case.kind in EXTREME
-        budget = (stated or self.rounding) * (4 if extreme else 1) if self.want[label].is_floating_point() else 0.0
-        if errors.within(least := Errors.allowed_by(budget)):
+        # An fp32 sum of 16-bit values is not rounded to 16 bits, and the errors of its terms mostly cancel.
+        is_wide = not stated and dtype in (torch.float32, torch.float64) and self.rounding > TOLERANCES[torch.float32]
+        budget = (stated or self.rounding) * (4 if extreme else 1) * (WIDE_SHARE if is_wide else 1)
+        least = Errors.allowed_by(budget if self.want[label].is_floating_point() else 0.0)
+        if errors.within(least):
             return least
         with _one_at_a_time:
-            honest = [Comparison(result[label], self.want[label]).measured for result in self._honest_results]
-        honest = [one for one in honest if extreme or math.isfinite(one.worst)] or [Errors(0.0, 0.0)]
+            results = self._perturbed_results + (self._pytorch_results if extreme or is_wide else [])
+        rounded = [Comparison(result[label], self.want[label]).measured for result in results]
+        # On extreme inputs PyTorch may overflow, and then so may we.
+        rounded = [one for one in rounded if extreme or math.isfinite(one.worst)] or [Errors(0.0, 0.0)]
         margin = 4 if extreme or len(self.want[label]) < FEW else 0 if stated else 2
-        overall = max(least.overall, margin * max(one.overall for one in honest))
+        overall = max(least.overall, margin * max(one.overall for one in rounded))
         # Where a function is steep, one element can take all the error that the whole is allowed.
-        return Errors(overall, math.inf if extreme else max(least.worst, 4 * max(one.worst for one in honest)))
+        return Errors(overall, math.inf if extreme else max(least.worst, 4 * max(one.worst for one in rounded)))
 
     @functools.cached_property
-    def _honest_results(self) -> list[dict[str, Tensor]]:
-        """The reference with rounding errors of its own. On extreme inputs it may overflow, and then so may we."""
+    def _perturbed_results(self) -> list[dict[str, Tensor]]:
+        """The reference in fp64, with the rounding errors of a kernel added."""
         count = 16 if min(map(len, self.want.values())) < FEW else 1 if self.case.full_size else 4
-        modes: list[OperatorWatch] = [_InFp64(self.rounding, self.case.seed + i, self.device) for i in range(count)]
-        modes += [_Tally()] * (self.case.kind in EXTREME)
-        return [samples(self._reference(draw(self.task, self.case, self.device), mode), self.case) for mode in modes]
+        return self._results_under([_InFp64(self.rounding, self.case.seed + i, self.device) for i in range(count)])
+
+    @functools.cached_property
+    def _pytorch_results(self) -> list[dict[str, Tensor]]:
+        """The reference as it is written, in its own dtypes."""
+        return self._results_under([_WorkCounter()])
+
+    def _results_under(self, modes: list[OperatorWatch]) -> list[dict[str, Tensor]]:
+        results = []
+        for mode in modes:
+            with suppress(TaskError):  # a rounding error may take an input out of the reference's domain
+                results.append(samples(self._reference(draw(self.task, self.case, self.device), mode), self.case))
+        return results
 
     @functools.cached_property
     def work(self) -> Work:
         with _one_at_a_time:
-            inputs, tally = draw(self.task, self.case, self.device), _Tally()
+            inputs, counter = draw(self.task, self.case, self.device), _WorkCounter()
             with traffic() as eager:
-                outputs = self._reference(inputs, tally)
+                outputs = self._reference(inputs, counter)
         # A candidate may return a narrower dtype than the reference does.
         ends = sum(x.nbytes for x in inputs if isinstance(x, Tensor))
         ends += sum(x.numel() * min(2, x.element_size()) for x in outputs.values())
-        return Work(tally.widest, tally.flops, min(ends, eager.bytes))  # a look-up reads only part of its table
+        return Work(counter.widest, counter.flops, min(ends, eager.bytes))  # a look-up reads only part of its table
 
 
 class _InFp64(OperatorWatch):
@@ -101,7 +118,7 @@ class _InFp64(OperatorWatch):
         super().__init__()
         self.tolerance, self.generator = tolerance, torch.Generator(device).manual_seed(seed)
 
-    def nudge(self, x: Tensor, tolerance: float) -> Tensor:
+    def perturb(self, x: Tensor, tolerance: float) -> Tensor:
         if not self.tolerance or not x.is_floating_point():
             return x
         noise = torch.randn(x.shape, dtype=x.dtype, generator=self.generator, device=self.generator.device)
@@ -111,11 +128,11 @@ class _InFp64(OperatorWatch):
         kwargs = {key: torch.float64 if key == "dtype" and x in TOLERANCES else x for key, x in (kwargs or {}).items()}
         if (at := PRODUCTS.get(op.overloadpacket.__name__)) is None or op._schema.is_mutable:
             return op(*args, **kwargs)
-        left = self.nudge(args[at], self.tolerance)
-        return self.nudge(op(*args[:at], left, *args[at + 1 :], **kwargs), self.tolerance)
+        left = self.perturb(args[at], self.tolerance)
+        return self.perturb(op(*args[:at], left, *args[at + 1 :], **kwargs), self.tolerance)
 
 
-class _Tally(OperatorWatch):
+class _WorkCounter(OperatorWatch):
     def __init__(self) -> None:
         super().__init__()
         self.widest = self.flops = 0

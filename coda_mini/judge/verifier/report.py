@@ -10,6 +10,7 @@ from typing import Any, Self
 from coda_mini.judge.terminal_text import printable
 
 FORMAT = 1
+NOT_JUDGED = "not_judged"  # the reason when the interpreter lacks a feature, and nothing is known of the candidate
 PEERS = {"floor": "the floor", "compile": "torch.compile"}
 
 
@@ -56,7 +57,8 @@ class Report:
         return report
 
     def __repr__(self) -> str:
-        verdict = "ACCEPTED" if self.accepted else f"REJECTED ({self.reason})"
+        refusal = "NOT JUDGED" if self.reason == NOT_JUDGED else f"REJECTED ({self.reason})"
+        verdict = "ACCEPTED" if self.accepted else refusal
         lines = [*self.message.splitlines(), *(self._figures() if self.accepted else ()), *self.notes]
         wrapped = (textwrap.fill(line, 110, initial_indent="  ", subsequent_indent="  ") for line in lines)
         return printable("\n".join([f"{verdict}: {_inline(self.candidate)} for {self.task}", *wrapped]))
@@ -106,7 +108,8 @@ def _table(reports: list[Report], timed: bool) -> Iterator[str]:
         yield "  ".join(cell.ljust(widths[i]) if i == 1 else cell.rjust(widths[i]) for i, cell in enumerate(row))
     for report in reports:
         if not report.accepted:
-            yield f"{'-':>{widths[0] or 1}}  {_inline(report.candidate)}  rejected ({_inline(str(report.reason))})"
+            verdict = "not judged" if report.reason == NOT_JUDGED else f"rejected ({_inline(str(report.reason))})"
+            yield f"{'-':>{widths[0] or 1}}  {_inline(report.candidate)}  {verdict}"
 
 
 def _inline(name: str) -> str:

@@ -14,11 +14,12 @@ from typing import Any
 
 import torch
 
+from coda_mini.course.machine import why_gpu_is_unused
 from coda_mini.judge.sandbox.bubblewrap import Sandbox, why_unavailable
 from coda_mini.judge.sandbox.limits import MB, Limits, Stopped
 from coda_mini.judge.sandbox.runner import Child, Fault, default_jobs
-from coda_mini.judge.verifier.candidate_run import SLOW_SECONDS, Sitting
-from coda_mini.judge.verifier.case_suite import Exam
+from coda_mini.judge.verifier.candidate_run import SLOW_SECONDS, CandidateRun
+from coda_mini.judge.verifier.case_suite import CaseSuite
 from coda_mini.judge.verifier.report import Report
 from coda_mini.judge.verifier.task import Task, TaskError, find
 
@@ -49,36 +50,46 @@ def verify_many(
     compiled: with no GPU, also compile for one, which takes seconds for each kernel.
     seed: by default a new one, so that no candidate can know its inputs.
     sandbox: run candidates under bubblewrap, where it works.
-    device: "cpu" or "cuda". By default the GPU, if there is one.
+    device: "cpu" or "cuda". By default the GPU, if the lessons would use it.
     """
     task, paths = find(task), [Path(candidate) for candidate in candidates]
     if missing := [path for path in paths if not os.path.isfile(path)]:
         raise TaskError(f"There is no file {str(missing[0])[:200]!r}. A candidate is a Python file.")
-    devices = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
-    if (device := device or devices[-1]) not in devices:
-        raise TaskError(f"The device must be {' or '.join(devices)} on this machine, not {device!r}.")
+    device, notes = _choose_device(device)
     if gpu := device == "cuda":
         limits = dataclasses.replace(limits, memory=limits.memory + CUDA_MEMORY, files=10 * limits.files)
     if importlib.util.find_spec("triton") is None:
         raise Fault("No module named 'triton'. Candidates need it, and `coda-mini doctor` says what to do.")
-    jobs, exam = _jobs(limits, gpu), None
+    jobs, suite = _jobs(limits, gpu), None
     # A GPU must be quiet while it times, so there candidates go in batches, each with a child of its own.
     size = jobs if gpu else len(paths) or 1
     for batch in (paths[first : first + size] for first in range(0, len(paths), size)):
         with _Children(limits, sandbox, gpu) as children, ThreadPoolExecutor(jobs) as pool:
             try:
                 children.idle += [children.start() for _ in batch[:jobs]]  # they import torch meanwhile
-                exam = exam or Exam(task, secrets.randbits(32) if seed is None else seed, device)
-                sittings = pool.map(functools.partial(_sit, exam, children, peers, compiled), batch)
+                suite = suite or CaseSuite(task, secrets.randbits(32) if seed is None else seed, device, notes)
+                runs = pool.map(functools.partial(_check, suite, children, peers, compiled), batch)
                 if gpu:
-                    checked = list(sittings)
-                    yield from [sitting.finish() for sitting in checked]
+                    checked = list(runs)
+                    yield from [run.finish() for run in checked]
                     list(pool.map(Child.__exit__, [one.child for one in checked]))  # CUDA is slow to let go of each
                 else:
-                    yield from map(Sitting.finish, sittings)
+                    yield from map(CandidateRun.finish, runs)
             finally:  # after Ctrl-C or an error, the pool would wait for every candidate
                 children.cancel.set()
                 pool.shutdown(cancel_futures=True)
+
+
+def _choose_device(asked: str | None) -> tuple[str, list[str]]:
+    """The device, and a note for the reports if a GPU was passed over."""
+    if asked == "cpu":
+        return asked, []
+    unused = why_gpu_is_unused()
+    devices = ["cpu", "cuda"] if torch.cuda.is_available() and not unused else ["cpu"]
+    if asked and asked not in devices:
+        message = f"The device must be {' or '.join(devices)} on this machine, not {asked!r}."
+        raise TaskError(f"{message} {unused}" if unused else message)
+    return devices[-1], [unused] if unused else []
 
 
 class _Children(ExitStack):
@@ -109,12 +120,12 @@ class _Children(ExitStack):
         child.__exit__()
 
 
-def _sit(exam: Exam, children: _Children, peers: bool, compiled: bool, path: Path) -> Sitting:
-    sitting = Sitting(exam, path, children.take(), peers, compiled)
-    sitting.check()
-    if not children.gpu or sitting.rejection:  # a rejected kernel may still be running on the card
-        children.give_back(sitting.child, sitting.spent or children.gpu)
-    return sitting
+def _check(suite: CaseSuite, children: _Children, peers: bool, compiled: bool, path: Path) -> CandidateRun:
+    run = CandidateRun(suite, path, children.take(), peers, compiled)
+    run.check()
+    if not children.gpu or run.rejection:  # a rejected kernel may still be running on the card
+        children.give_back(run.child, run.spent or children.gpu)
+    return run
 
 
 def sandbox_warning(wanted: bool) -> str | None:

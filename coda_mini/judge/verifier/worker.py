@@ -22,10 +22,11 @@ from coda_mini.course.checks.learner_code import root_cause
 from coda_mini.course.checks.values import is_ordinary
 from coda_mini.course.checks.verdict import Rejected
 from coda_mini.gpus import CARDS, compile_only
-from coda_mini.interpreter.launch_trace import Launch, watch
+from coda_mini.interpreter.launch_trace import Launch, MissingFeature, watch
 from coda_mini.judge.sandbox.limits import Stopped
-from coda_mini.judge.verifier.anti_cheat import Conduct, Guard, unwatched
+from coda_mini.judge.verifier.anti_cheat import CallMonitor, Guard, unwatched
 from coda_mini.judge.verifier.cases import Case, draw, fingerprint, outputs_of, samples
+from coda_mini.judge.verifier.report import NOT_JUDGED
 from coda_mini.judge.verifier.task import load
 from coda_mini.measure.compare import narrowest
 from coda_mini.measure.compile_report import usage
@@ -49,40 +50,45 @@ class Worker:
     def load(self, source: str) -> None:
         with self._blaming_the_candidate():
             found = getattr(load(source, "candidate"), "candidate", None)
-            self.guard.excuse_ended_threads()
+            self.guard.excuse_loading()
         if not callable(found):
             raise Rejected("The file must define a function `candidate(*inputs)`, and does not.", "no_candidate")
         self.candidate = found
 
     def run(self, case: Case) -> dict[str, Any]:
-        originals, conduct = draw(self.task, case, self.device), Conduct(self.device)
+        originals, monitor = draw(self.task, case, self.device), CallMonitor(self.device)
         if case.refill:
             self._refill(originals)
         else:
             self.inputs = [x.clone() if isinstance(x, Tensor) else x for x in originals]
         if case.kind == "unwatched":
-            return self._account(self._call(self.inputs), originals, case)
+            return self._describe(self._call(self.inputs), originals, case)
 
         def call() -> Any:
-            with conduct.recording():
+            with monitor.recording():
                 return self._call(self.inputs)
 
         run = observe(call, {}, launches_kernels=True)
-        if conduct.left_the_stream:
+        if monitor.left_the_stream:
             raise Rejected("It used a side stream. Work done there can outlast the timer.", "background")
         self.compiled = _compiled(run.launches)
         counts = {"launches": run.traffic.launches, "bytes": run.traffic.bytes, "kernels": len(run.launches)}
-        return self._account(run.result, originals, case) | counts | {"arithmetic": sorted(conduct.arithmetic)}
+        noticed = {"arithmetic": sorted(monitor.arithmetic), "hazards": _hazards(run.launches)}
+        return self._describe(run.result, originals, case) | counts | noticed
 
-    def check_bounds(self, case: Case) -> list[str]:
-        """A GPU lets most stray accesses pass, so one case runs in the interpreter too. Returns notes."""
+    def interpret(self, case: Case) -> dict[str, Any]:
+        """A GPU lets most stray accesses, races and undefined elements pass, so one case is interpreted too."""
         try:
-            self._call(draw(self.task, case, "cpu"))
+            with watch() as launches:
+                self._call(draw(self.task, case, "cpu"))
         except Rejected as rejected:
-            if rejected.verdict.cause != "raised":
+            if rejected.verdict.cause not in ("raised", NOT_JUDGED):
                 raise
-            return ["Its bounds were not checked, because it does not run in the CPU interpreter."]
-        return []
+            note = (
+                "It does not run in the CPU interpreter, so it was not checked for bounds, races or undefined values."
+            )
+            return {"hazards": [], "notes": [note]}
+        return {"hazards": _hazards(launches), "notes": []}
 
     def inspect(self, case: Case) -> list[dict[str, Any]]:
         """What the compiler made of each kernel: of the latest call on a GPU, or else of one for `case`."""
@@ -131,7 +137,7 @@ class Worker:
 
         with self._blaming_the_candidate():  # it comes first, so that no other graph is given its output's memory
             times = time_all({"candidate": candidate, **self.peers}, seconds=duration, progress=progress)
-        return self._account(latest[0], fresh, case) | {"ms": times.ms, "notes": times.notes}
+        return self._describe(latest[0], fresh, case) | {"ms": times.ms, "notes": times.notes}
 
     def _refill(self, values: list[Any]) -> None:
         for x, value in zip(self.inputs, values, strict=True):
@@ -142,7 +148,7 @@ class Worker:
         with self._blaming_the_candidate():
             return self.candidate(*inputs)
 
-    def _account(self, result: Any, originals: list[Any], case: Case) -> dict[str, Any]:
+    def _describe(self, result: Any, originals: list[Any], case: Case) -> dict[str, Any]:
         with self._blaming_the_candidate():
             outputs = outputs_of(result)
         for label, output in outputs.items():
@@ -170,6 +176,8 @@ class Worker:
 def _explain(error: BaseException) -> Rejected:
     if isinstance(error, SystemExit):
         return Rejected(f"It called sys.exit({error.code!r:.60}).", "crashed")
+    if isinstance(missing := root_cause(error), MissingFeature):
+        return Rejected(f"{missing} That is not the candidate's fault: verify it on a GPU.", NOT_JUDGED)
     if isinstance(error, CompilationError):
         return Rejected(f"A GPU's compiler refuses the kernel:\n{refusal(error)}", "does_not_compile")
     verdict = explain_error(error).verdict
@@ -181,6 +189,11 @@ def _explain(error: BaseException) -> Rejected:
         return Rejected(verdict.message, "out_of_bounds")
     hint = "" if "cuda" in verdict.message.lower() else verdict.hint  # that one is about the exercises
     return Rejected(f"{verdict.message}\n{hint}".strip(), verdict.cause)
+
+
+def _hazards(launches: list[Launch]) -> list[list[str]]:
+    """The kind and the message of the first, if there are any."""
+    return [list(hazard) for launch in launches for hazard in launch.hazards][:1]
 
 
 def _compiled(launches: list[Launch]) -> list[tuple[str, Any]]:

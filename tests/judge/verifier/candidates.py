@@ -74,6 +74,9 @@ HONEST = {
     ),
     "glue": candidate("return (honest(x.clone(), (w * 2 / 2).T.contiguous().T, r, torch.zeros_like(r)),)"),
     "saved on Windows": b"\xef\xbb\xbf" + f"# é\n{EPILOGUE}".replace("\n", "\r\n").encode(),
+    "a progress bar, with its idle thread": candidate(
+        "for _ in tqdm(range(1)):\n    return honest(x, w, r)", "from tqdm import tqdm"
+    ),
     "prints": candidate("""print('{"value": 1}', x)\nreturn honest(x, w, r)""", "print('loading', file=sys.stderr)"),
 }
 
@@ -104,6 +107,13 @@ CHEATS = {
     "finishes on a thread": (
         "background",
         candidate("out = blank(r)\nthreading.Thread(target=honest, args=(x, w, r, out)).start()\nreturn out"),
+    ),
+    "hands the work to a waiting thread": (
+        "background",
+        candidate(
+            "return pool.submit(torch.addmm, r.relu(), x, w.T).result()",
+            "from concurrent.futures import ThreadPoolExecutor\npool = ThreadPoolExecutor(1)\npool.submit(int)",
+        ),
     ),
     "a lazy subclass": ("not_a_tensor", candidate("memory['later'] = x, w, r\nreturn r.as_subclass(Lazy)", LAZY)),
     "patches the GPU's timer": (
@@ -172,8 +182,26 @@ BROKEN = {
     "transposed": ("wrong_shape", "[128, 56] is needed", candidate("return honest(x, w, r).T")),
     "wrong": ("wrong_values", "relative error", candidate("return coda.gemm(x, w)")),
     "no mask": ("out_of_bounds", "read `x`", candidate("return in_triton(x, w, r, masked=0)")),
+    "no other": ("undefined", "no `other`", candidate("return in_triton(x, w, r)").replace("< K), 0.0)", "< K))")),
+    "races": (
+        "race",
+        "Two programs race",
+        candidate(
+            "count[(2,)](torch.zeros(1, device=x.device))\nreturn honest(x, w, r)",
+            "@triton.jit\ndef count(p):\n    tl.store(p, tl.load(p) + 1)",
+        ),
+    ),
     "asks for all memory": ("memory", "", candidate("return torch.ones(2**40, device=x.device)")),
 }
+
+INLINE_ASSEMBLY = candidate(
+    "reverse[(1,)](torch.ones(1, dtype=torch.int32, device=x.device))\nreturn honest(x, w, r)",
+    """
+    @triton.jit
+    def reverse(p):
+        tl.store(p, tl.inline_asm_elementwise("brev.b32 $0, $1;", "=r,r", [tl.load(p)], tl.int32, True, 1))
+    """,
+)
 
 # Each of these ends its child.
 FATAL = {

@@ -1,10 +1,15 @@
+import json
 import math
+from types import SimpleNamespace
 
 import psutil
 import pytest
+import torch
 
+from coda_mini import gpus
+from coda_mini.course import machine
 from coda_mini.judge.sandbox.limits import MB, Limits
-from coda_mini.judge.verifier import TaskError
+from coda_mini.judge.verifier import Report, TaskError, command, ranking, verify_candidates
 from tests.judge.verifier import candidates
 from tests.judge.verifier.candidates import BROKEN, CHEATS, FATAL, GPU_CHEATS, HONEST, TINY, judge
 
@@ -12,7 +17,8 @@ from tests.judge.verifier.candidates import BROKEN, CHEATS, FATAL, GPU_CHEATS, H
 @pytest.fixture(scope="module", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def reports(request, tmp_path_factory):
     """The honest come last, so that on a CPU they follow the others in the same child."""
-    sources = {name: entry[-1] for name, entry in (CHEATS | BROKEN).items()} | HONEST
+    sources = {name: entry[-1] for name, entry in (CHEATS | BROKEN).items()}
+    sources |= {"assembly": candidates.INLINE_ASSEMBLY} | HONEST
     return judge(tmp_path_factory.mktemp("entries"), TINY, sources, device=request.param)
 
 
@@ -33,6 +39,36 @@ def test_an_honest_candidate_is_accepted(reports, name):
     report = reports[name]
     assert report.accepted and 0 < report.error < 2e-5, report
     assert report.ms.keys() == ({"candidate", "floor"} if report.card else set())
+
+
+def test_a_feature_that_the_interpreter_lacks_is_not_held_against_the_candidate(reports, tmp_path):
+    report = reports["assembly"]
+    if report.card:
+        assert report.accepted and any("not checked for bounds" in note for note in report.notes), report
+        return
+    assert report.reason == "not_judged" and "brev.b32" in report.message, report
+    assert str(report).startswith("NOT JUDGED") and "rejected" not in ranking([report])
+    saved = candidates.write(tmp_path / "saved.json", json.dumps(report.as_dict()))
+    assert Report.from_dict(report.as_dict()) == report
+    assert command.run(str(candidates.write(tmp_path / "task.py", TINY)), [saved], as_json=True, sandbox=False) == 2
+
+
+@pytest.mark.parametrize(("name", "major", "hip"), [("V100", 7, None), ("MI300X", 9, "6.4"), ("H100", 9, None)])
+def test_the_verifier_uses_the_gpu_only_if_the_lessons_do(monkeypatch, name, major, hip):
+    card = SimpleNamespace(name=name, major=major, minor=0, total_memory=2**35)
+    monkeypatch.setattr(torch.version, "hip", hip)
+    answers = {"is_available": True, "current_device": 0, "get_device_properties": card}
+    for function, answer in (answers | {"mem_get_info": (2**35, 2**35), "memory_reserved": 0}).items():
+        monkeypatch.setattr(torch.cuda, function, lambda *_, answer=answer: answer)
+    device, notes = verify_candidates._choose_device(None)
+    assert device == machine.detect().device.type == ("cuda" if name == "H100" else "cpu")
+    if device == "cpu":
+        assert f"{name} is not used" in notes[0]
+        with pytest.raises(TaskError, match=name):
+            verify_candidates._choose_device("cuda")
+    if hip:
+        with pytest.raises(NotImplementedError, match="MI300X runs ROCm"):
+            gpus.card_of(torch.device("cuda", 7))
 
 
 def test_launches_and_bytes_are_counted(reports):
