@@ -61,7 +61,7 @@ class Guard:
         deadline = time.monotonic() + 1
         for thread in set(threading.enumerate()) - self.threads:
             self.threads.add(thread)
-            if not isinstance(thread, threading._DummyThread):  # type: ignore[attr-defined]  # it cannot be joined
+            if not isinstance(thread, threading._DummyThread):  # it cannot be joined
                 thread.join(max(0, deadline - time.monotonic()))
 
 

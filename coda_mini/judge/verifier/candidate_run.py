@@ -72,7 +72,7 @@ class CandidateRun:
             )
         except Stopped as stopped:
             advice = " If it cannot reach the GPU from the sandbox, see docs/library/verifying.md." * bool(self.gpu)
-            raise Fault(f"The verifier's child did not start. {stopped}{advice}\n{self._last_words()}") from None
+            raise Fault(f"The verifier's child did not start. {stopped}{advice}\n{self._output_tail()}") from None
         if "failure" in ready:
             raise TaskError(f"The task must run by itself in an empty folder. There it gave {ready['failure']}")
         if not math.isclose(ready["fingerprint"], suite.fingerprint, rel_tol=1e-6):
@@ -130,5 +130,5 @@ class CandidateRun:
             reason, message = _STOPS.get(stopped.cause, stopped.cause), str(stopped)
             self.spent = stopped.cause in _STOPS
             if stopped.cause == "died":
-                message += f"\n{self._last_words()}"
+                message += f"\n{self._output_tail()}"
         self.rejection = reason, (f"On {self.case}:\n" * bool(self.case) + message).strip()
