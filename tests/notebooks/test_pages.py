@@ -58,3 +58,20 @@ def test_a_built_notebook_is_small_and_names_no_machine(path):
     assert len(text) < 600_000
     assert WIDGET_VIEW not in text
     assert not re.search(r"/(home|root|Users|tmp)/\w+/|site-packages|ipykernel_\d", text)
+
+
+# Later lessons still have wider code, and slides that begin with a code cell.
+UP_TO_LESSON_10 = [path for path in LESSONS if path.name < "11"]
+
+
+@each(UP_TO_LESSON_10)
+def test_code_fits_a_1280_pixel_window(path):
+    code = (cell["source"] for cell in notebook_io.read(path)["cells"] if cell["cell_type"] == "code")
+    assert [line for source in code for line in source.splitlines() if len(line) > 88] == []
+
+
+@each(UP_TO_LESSON_10)
+def test_every_slide_starts_with_a_title(path):
+    for cell in notebook_io.read(path)["cells"]:
+        if cell["metadata"].get("slideshow", {}).get("slide_type") in ("slide", "subslide"):
+            assert cell["cell_type"] == "markdown" and cell["source"].startswith("#"), cell["source"]
