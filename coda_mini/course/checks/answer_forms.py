@@ -180,3 +180,19 @@ class Launcher(Function):
                 "too_many_bytes",
                 "Store only the results, in the dtype that the exercise gives. What lies between stays in registers.",
             )
+        if self.call is None:  # an exercise's own driver may well make CPU tensors
+            _check_devices(run)
+
+
+def _check_devices(run: Run) -> None:
+    for launch in run.launches:
+        for name, tensor in launch.tensors.items():
+            if factory := run.default_device.factory_of(tensor):
+                given = "an epilogue" if launch.epilogue else f"{launch.name} as `{name}`"
+                raise Rejected(
+                    f"The values are right on the CPU, but a tensor that `{factory}` made with no `device=` is given "
+                    f"to {given}. With the inputs on a GPU, it would still be on the CPU, and the launch would fail.",
+                    "no_device",
+                    "Make it where the inputs are: with `device=x.device`, `x.new_empty(...)` or "
+                    "`torch.empty_like(x)`.",
+                )

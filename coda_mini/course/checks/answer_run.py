@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from coda_mini.course.checks.default_device import DefaultDeviceTensors
 from coda_mini.course.checks.unwritten_outputs import PoisonEmpty
 from coda_mini.course.checks.values import Named
 
@@ -23,6 +24,7 @@ class Run:
     result: Any = None
     launches: list["Launch"] = field(default_factory=list)
     traffic: Any = None  # what `coda.traffic` counted, if the answer launches kernels
+    default_device: DefaultDeviceTensors = field(default_factory=DefaultDeviceTensors)
 
     def writers(self, output: torch.Tensor) -> list["Launch"]:
         """The launches that stored to the memory of `output`."""
@@ -73,6 +75,7 @@ def observe(call: Callable[[], Any], inputs: Named, launches_kernels: bool) -> R
             from coda_mini.measure.traffic import traffic
 
             run.launches, run.traffic = stack.enter_context(watch()), stack.enter_context(traffic())
+            stack.enter_context(run.default_device)
         with PoisonEmpty():
             run.result = call()
     return run

@@ -7,13 +7,16 @@ from functools import cached_property
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from coda_mini.course.checks.answer_forms import Kernel
 from coda_mini.course.checks.answer_run import Run, observe, seeded
 from coda_mini.course.checks.exception_messages import explain_error
+from coda_mini.course.checks.learner_code import root_cause
 from coda_mini.course.checks.spec import Exercise, Mistake, run_in_fp64
-from coda_mini.course.checks.values import Named, flatten, is_ordinary, map_tensors, tensors_in
+from coda_mini.course.checks.values import Named, flatten, is_ordinary, tensors_in
 from coda_mini.course.checks.verdict import Rejected
+from coda_mini.interpreter.launch_trace import MissingFeature
 from coda_mini.measure.compare import agree, rms, tolerance_for
 
 FEW = 8  # so few elements can all be near zero by chance
@@ -93,7 +96,8 @@ class Trial:
             noise = torch.randn(tensor.shape, dtype=torch.float64, generator=generator, device="cpu")
             return tensor.double() * (1 + step * noise)
 
-        nearby = [self._parts(self.exercise.specification, map_tensors(nudge, self.inputs)) for _ in range(16)]
+        nudged = (tree_map_only(torch.Tensor, nudge, self.inputs) for _ in range(16))
+        nearby = [self._parts(self.exercise.specification, inputs) for inputs in nudged]
         moves = {label: torch.stack([parts[label] - part for parts in nearby]) for label, part in few.items()}
         # Doubled, because the error of one element strays further from its usual size than that of a whole tensor.
         return {label: 2 * rms(move.nan_to_num(0.0, 0.0, 0.0)) / step for label, move in moves.items()}
@@ -134,6 +138,8 @@ class Trial:
         except Rejected:
             raise
         except (Exception, SystemExit) as error:
+            if isinstance(cause := root_cause(error), MissingFeature):
+                raise cause from None
             if self._is_the_exercises_own(error):
                 raise
             raise explain_error(error) from error

@@ -13,6 +13,7 @@ from coda_mini.course.checks.learner_code import find_blank
 from coda_mini.course.checks.spec import Exercise
 from coda_mini.course.checks.value_messages import explain_values
 from coda_mini.course.checks.verdict import Rejected, Verdict
+from coda_mini.interpreter.launch_trace import MissingFeature
 
 
 def evaluate(exercise: Exercise, answer: Any, seed: int | str) -> Verdict:
@@ -28,6 +29,9 @@ def evaluate(exercise: Exercise, answer: Any, seed: int | str) -> Verdict:
         verdict = _judge(exercise, answer, seed)
         if verdict.status == "wrong" and (name := find_blank(answer, exercise.name)):
             return Verdict("unattempted", f"`{name}` still has its stub's `...`, to fill in or delete.")
+    except MissingFeature as error:
+        message = f"The check cannot run this answer, which may well be right. {error}"
+        return Verdict("fault", message, "missing_feature")
     except Exception as error:
         where = traceback.extract_tb(error.__traceback__)[-1]
         message = f"The check itself failed, which says nothing about the answer. {type(error).__name__}: {error}"
@@ -47,6 +51,7 @@ def _judge(exercise: Exercise, answer: Any, seed: int | str) -> Verdict:
             _check_values(trials, trial)
         for trial in trials:
             heading = _heading(trials, trial)
+            _check_hazards(trial)
             exercise.form.audit(trial.run, trial.case)
         heading = ""
         compiled = compile_for_gpu(trials[-1].call) if exercise.form.launches_kernels else ""
@@ -65,6 +70,13 @@ def _check_values(trials: list[Trial], trial: Trial) -> None:
         )
     if trial.disagreements(trial.want):
         raise explain_values(trials, trial)
+
+
+def _check_hazards(trial: Trial) -> None:
+    for launch in trial.run.launches:
+        for hazard in launch.hazards:
+            message = f"The values are right in the interpreter, but a GPU need not give them.\n{hazard.message}"
+            raise Rejected(message, hazard.kind)
 
 
 def _heading(trials: list[Trial], trial: Trial) -> str:

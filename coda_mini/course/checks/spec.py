@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from coda_mini.course.checks.answer_forms import Form, Function
-from coda_mini.course.checks.values import Named, call_by_name, map_tensors
+from coda_mini.course.checks.values import Named, call_by_name
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def run_in_fp64(function: Callable[..., Any], case: Named, inputs: Named) -> Any
         dtype = torch.float64 if tensor.is_floating_point() else tensor.dtype
         return tensor.detach().to(dtype, copy=True).requires_grad_(tensor.requires_grad)
 
-    return call_by_name(function, {**case, **map_tensors(widen, inputs)})
+    return call_by_name(function, {**case, **tree_map_only(torch.Tensor, widen, inputs)})
 
 
 def exercise(

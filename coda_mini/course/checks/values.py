@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 
 Named = Mapping[str, Any]
 
@@ -19,21 +20,8 @@ def call_by_name(function: Callable[..., Any], values: Named, *leading: Any) -> 
     return function(*leading, **values)
 
 
-def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
-    """`value` with `function` applied to each tensor in it, however deep in tuples, lists and dicts."""
-    if isinstance(value, torch.Tensor):
-        return function(value)
-    if isinstance(value, Mapping):
-        return {key: map_tensors(function, item) for key, item in value.items()}
-    if type(value) in (tuple, list):
-        return type(value)(map_tensors(function, item) for item in value)
-    return value
-
-
 def tensors_in(value: Any) -> list[torch.Tensor]:
-    found: list[torch.Tensor] = []
-    map_tensors(found.append, value)
-    return found
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
 def is_ordinary(tensor: torch.Tensor, device: str = "cpu") -> bool:

@@ -60,6 +60,10 @@ def x_alone(x: Tensor) -> Tensor:
     return x
 
 
+def _standardize_inputs(M: int, d: int, mean: int = 2, dtype: torch.dtype = torch.float32) -> dict[str, Any]:
+    return {"x": (torch.randn(M, d) + mean + torch.rand(M, 1)).to(dtype), "eps": 1e-3}
+
+
 def _launch_standardize(kernel: Any, x: Tensor, eps: float, M: int, d: int) -> Tensor:
     out = torch.empty_like(x)
     kernel[(M,)](x, out, d, eps, _row_tile(d))
@@ -71,8 +75,13 @@ def _launch_standardize(kernel: Any, x: Tensor, eps: float, M: int, d: int) -> T
     lesson=LESSON,
     points=3,
     form=Kernel(_launch_standardize),
-    cases=[{"M": 4, "d": 16}, {"M": 4, "d": 12}, {"M": 1, "d": 33}, {"M": 7, "d": 200, "dtype": torch.bfloat16}],
-    inputs=lambda M, d, dtype=torch.float32: {"x": (torch.randn(M, d) + 2 + torch.rand(M, 1)).to(dtype), "eps": 1e-3},
+    cases=[
+        {"M": 4, "d": 16},
+        {"M": 4, "d": 12},
+        {"M": 1, "d": 33},
+        {"M": 7, "d": 200, "mean": 60, "dtype": torch.bfloat16},  # a sum in bf16 loses this mean's last digits
+    ],
+    inputs=_standardize_inputs,
     hints={
         "row_factor": "Each row is centred rightly and then scaled wrongly, so the fault is in the variance. "
         "It must be the mean of exactly d squares, with eps added before the root.",

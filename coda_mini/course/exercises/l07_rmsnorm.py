@@ -95,7 +95,7 @@ def laid_out_by_token(a: Tensor, w: Tensor) -> dict[str, Tensor]:
     lesson=LESSON,
     points=3,
     form=WithPartials(_launch_with_partials),
-    cases=CASES,
+    cases=[*CASES[:-1], CASES[-1] | {"zero_row": 3}],
     inputs=operands,
     hints=_SLOTS,
 )

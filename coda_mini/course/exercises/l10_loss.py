@@ -17,8 +17,8 @@ LESSON = "10_loss_without_logits"
 TOLERANCE = 1e-3  # these results are never rounded to bf16, and a log flattens a mistake
 
 
-def _capped_inputs(M: int, N: int, K: int, cap: float) -> dict[str, Tensor]:
-    a, w = operands(M, N, K).values()
+def _capped_inputs(M: int, N: int, K: int, cap: float, zero_row: int | None = None) -> dict[str, Tensor]:
+    a, w = operands(M, N, K, zero_row).values()
     return {"a": a * cap, "w": w}
 
 
@@ -45,7 +45,7 @@ def _capped(a: Tensor, w: Tensor, cap: float, filler: float = -math.inf) -> Tens
     cases=[
         {"M": 32, "N": 64, "K": 16, "cap": 3.0},
         {"M": 45, "N": 70, "K": 33, "cap": 2.0},
-        {"M": 20, "N": 90, "K": 48, "cap": 200.0},
+        {"M": 20, "N": 90, "K": 48, "cap": 200.0, "zero_row": 3},
     ],
     inputs=_capped_inputs,
     tolerance=TOLERANCE,

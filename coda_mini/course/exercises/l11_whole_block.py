@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from coda_mini.course.checks import Epilogue, Launcher, exercise
-from coda_mini.course.gemm_cases import CASES, operands
+from coda_mini.course.gemm_cases import CASES, operands, shrink_rows
 
 LESSON = "11_the_whole_block"
 EPS = 1e-6
@@ -104,9 +104,11 @@ def scaled_twice(a: Tensor, w: Tensor, rstd: Tensor, clip: float, angles: Angles
     return clipped_rope(a, w, rstd, clip, angles) * rstd[:, None]
 
 
-def _post_norm_inputs(M: int, K: int, d: int, ffn: int) -> dict[str, Tensor]:
+def _post_norm_inputs(M: int, K: int, d: int, ffn: int, tiny_rows: bool = False) -> dict[str, Tensor]:
     a, w_out = operands(M, d, K).values()
     residual, gamma = (3 * torch.randn(M, d)).bfloat16(), (0.5 + torch.rand(d)).bfloat16()
+    if tiny_rows:
+        shrink_rows(EPS, a, residual)
     weights = {"w_up": operands(M, ffn, d)["w"], "w_down": operands(M, d, ffn)["w"]}
     return {"a": a, "w_out": w_out, "residual": residual, "gamma": gamma} | weights
 
@@ -128,7 +130,7 @@ def _normed(a: Tensor, w_out: Tensor, residual: Tensor, gamma: Tensor) -> Three:
     lesson=LESSON,
     points=5,
     form=Launcher(launches=9, own=3, max_bytes=_post_norm_bytes),
-    cases=[{"M": 32, "K": 16, "d": 256, "ffn": 32}, {"M": 45, "K": 33, "d": 300, "ffn": 70}],
+    cases=[{"M": 32, "K": 16, "d": 256, "ffn": 32}, {"M": 45, "K": 33, "d": 300, "ffn": 70, "tiny_rows": True}],
     inputs=_post_norm_inputs,
     hints={
         "too_many_bytes": "Store h, and neither x nor the normalised matrix. The third epilogue can rebuild its tile "

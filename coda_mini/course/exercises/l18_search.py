@@ -13,7 +13,7 @@ from torch import Tensor
 
 from coda_mini.course.checks import Function, Launcher, exercise
 from coda_mini.course.checks.verdict import Rejected
-from coda_mini.course.gemm_cases import operands
+from coda_mini.course.gemm_cases import operands, shrink_rows
 
 LESSON = "18_let_a_machine_write_it"
 EPS = 1e-6
@@ -227,9 +227,11 @@ def no_shortlist(times: list[float], later: list[list[float]]) -> Choice:
     return winner, later[winner][1]
 
 
-def _distillation_inputs(M: int, K: int, d: int, words: int, logits: str) -> dict[str, Tensor]:
+def _distillation_inputs(M: int, K: int, d: int, words: int, logits: str, tiny_rows: bool = False) -> dict[str, Tensor]:
     a, w_down = operands(M, d, K).values()
     residual, gamma = (3 * torch.randn(M, d)).bfloat16(), (0.5 + torch.rand(d)).bfloat16()
+    if tiny_rows:
+        shrink_rows(EPS, a, residual)
     w_head, teacher = operands(M, words, d)["w"], 2 * torch.randn(M, words)
     if logits == "large":
         w_head, teacher = 64 * w_head, 64 * teacher
@@ -257,7 +259,7 @@ def _divergence(teacher: Tensor, student: Tensor) -> Tensor:
     form=Launcher(launches=20, own=2, max_bytes=_distillation_bytes),
     cases=[
         {"M": 32, "K": 16, "d": 64, "words": 384, "logits": "ordinary"},
-        {"M": 45, "K": 33, "d": 330, "words": 136, "logits": "ordinary"},
+        {"M": 45, "K": 33, "d": 330, "words": 136, "logits": "ordinary", "tiny_rows": True},
         {"M": 19, "K": 16, "d": 48, "words": 200, "logits": "large"},
     ],
     inputs=_distillation_inputs,
