@@ -12,7 +12,20 @@ from torch.overrides import TorchFunctionMode
 from coda_mini.course.checks.values import tensors_in
 
 _FACTORIES = {
-    getattr(torch, name) for name in "empty empty_strided zeros ones full eye arange linspace rand randn tensor".split()
+    getattr(torch, name)
+    for name in [
+        "empty",
+        "empty_strided",
+        "zeros",
+        "ones",
+        "full",
+        "eye",
+        "arange",
+        "linspace",
+        "rand",
+        "randn",
+        "tensor",
+    ]
 }
 
 

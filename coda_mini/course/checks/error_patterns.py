@@ -3,6 +3,7 @@
 import torch
 
 from coda_mini.course.checks.error_map import Tile, as_matrix
+from coda_mini.course.checks.regions import describe_region
 from coda_mini.course.checks.unwritten_outputs import unwritten
 from coda_mini.measure.compare import Comparison, agree
 
@@ -12,7 +13,7 @@ ENOUGH = 8  # fewer elements than this can fall into a pattern by chance
 TRANSPOSED = "transposed", "The values are right, but transposed. Rows and columns have changed places somewhere."
 
 
-def diagnose(comparison: Comparison, tile: Tile | None) -> Diagnosis:
+def find_pattern(comparison: Comparison, tile: Tile | None) -> Diagnosis:
     """The first clear pattern in a failed comparison, or two empty strings."""
     return (
         _never_written(comparison, tile)
@@ -62,7 +63,12 @@ def _never_written(comparison: Comparison, tile: Tile | None) -> Diagnosis | Non
 
 
 def _not_finite(comparison: Comparison) -> Diagnosis | None:
-    if not (~comparison.got.isfinite() & comparison.wrong).any():
+    got, want = comparison.got, comparison.want
+    strays = got[~got.isfinite() & comparison.wrong]
+    if torch.isin(strays, want[want.isinf()].to(got.dtype)).all():  # none, or an infinity that is meant to be written
+        if len(strays) or (want.isinf() & comparison.wrong).any():
+            should, does = (describe_region("out", x.isinf()) if x.isinf().any() else "none" for x in (want, got))
+            return "misplaced_infinity", f"The wrong elements are infinite. It should be {should}, and it is {does}."
         return None
     return "nan", (
         "NaN and infinity come from 0 / 0, inf - inf, the root or log of a negative number, or a value too large for "
@@ -118,7 +124,8 @@ def _rescaled(comparison: Comparison) -> Diagnosis | None:
     if (factor := factors(0, 1)) is not None:
         return "constant_factor", f"Every value is {float(factor):.5g} times what it should be. Look for a constant."
     for axis, dim in (("row", 1), ("column", 0)):
-        if (factor := factors(dim)) is not None:
+        # Where many are right as they are, or wiped out, the fit says nothing about a scale.
+        if (factor := factors(dim)) is not None and ((factor - 1).abs() < 0.01).double().mean() < 0.25:
             return f"{axis}_factor", (
                 f"Each {axis} is right but for one factor ({float(factor.min()):.4g} to {float(factor.max()):.4g}). "
                 f"So the fault is in a number that a whole {axis} shares: a scale that is missing, or a sum over "

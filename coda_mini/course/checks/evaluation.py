@@ -8,27 +8,27 @@ from typing import Any
 import torch
 
 from coda_mini.course.checks.case_run import Trial
+from coda_mini.course.checks.diagnosis import diagnose
 from coda_mini.course.checks.gpu_compile import compile_for_gpu
-from coda_mini.course.checks.learner_code import find_blank
 from coda_mini.course.checks.spec import Exercise
+from coda_mini.course.checks.untouched_stubs import find_unfilled_stub
 from coda_mini.course.checks.value_messages import explain_values
 from coda_mini.course.checks.verdict import Rejected, Verdict
 from coda_mini.interpreter.launch_trace import MissingFeature
 
 
-def evaluate(exercise: Exercise, answer: Any, seed: int | str) -> Verdict:
-    """Judges `answer` on values drawn from `seed`. The same seed gives the same verdict.
+def evaluate(exercise: Exercise, answer: Any, seed: int | str, *, diagnoses: bool = True) -> Verdict:
+    """Judges `answer` on values drawn from `seed`. The same seed gives the same status and message.
 
     It neither prints, nor raises, nor records progress. The answer runs in this process, so stopping one that hangs
-    or crashes is the caller's job.
+    or crashes is the caller's job. Unless `diagnoses` is false, a wrong answer is run again for a few seconds, on
+    other inputs and with small edits, to find the cause.
     """
     if exercise.form.launches_kernels and importlib.util.find_spec("triton") is None:
         message = "This exercise runs a kernel, and Triton is not installed. `coda-mini doctor` says what to do."
         return Verdict("fault", message, "no_triton")
     try:
-        verdict = _judge(exercise, answer, seed)
-        if verdict.status == "wrong" and (name := find_blank(answer, exercise.name)):
-            return Verdict("unattempted", f"`{name}` still has its stub's `...`, to fill in or delete.")
+        return _judge(exercise, answer, seed, diagnoses)
     except MissingFeature as error:
         message = f"The check cannot run this answer, which may well be right. {error}"
         return Verdict("fault", message, "missing_feature")
@@ -36,28 +36,34 @@ def evaluate(exercise: Exercise, answer: Any, seed: int | str) -> Verdict:
         where = traceback.extract_tb(error.__traceback__)[-1]
         message = f"The check itself failed, which says nothing about the answer. {type(error).__name__}: {error}"
         return Verdict("fault", f"{message} ({where.filename}, line {where.lineno})", "checker")
-    if verdict.status != "wrong":  # these have no cause either, but a hint for "" is meant for wrong values
-        return verdict
-    return dataclasses.replace(verdict, hint=exercise.hints.get(verdict.cause, verdict.hint))
 
 
-def _judge(exercise: Exercise, answer: Any, seed: int | str) -> Verdict:
+def _judge(exercise: Exercise, answer: Any, seed: int | str, diagnoses: bool) -> Verdict:
     trials = [Trial(exercise, number, answer, seed) for number in range(len(exercise.cases))]
-    heading = ""
+    heading, failed = "", None  # `failed` is the trial whose values are wrong
     try:
         exercise.form.admit(answer, exercise.name)
         for trial in trials:
-            heading = _heading(trials, trial)
+            heading, failed = _heading(trials, trial), trial
             _check_values(trials, trial)
         for trial in trials:
-            heading = _heading(trials, trial)
+            heading, failed = _heading(trials, trial), None
             _check_hazards(trial)
             exercise.form.audit(trial.run, trial.case)
         heading = ""
         compiled = compile_for_gpu(trials[-1].call) if exercise.form.launches_kernels else ""
     except Rejected as rejected:
-        return dataclasses.replace(rejected.verdict, message=heading + rejected.verdict.message)
-    return Verdict("passed", f"Right{f' in all {len(trials)} cases' if len(trials) > 1 else ''}. {compiled}".strip())
+        verdict = rejected.verdict
+    else:
+        cases = f" in all {len(trials)} cases" if len(trials) > 1 else ""
+        return Verdict("passed", f"Right{cases}. {compiled}".strip())
+
+    if name := find_unfilled_stub(exercise, answer):
+        return Verdict("unattempted", f"`{name}` still has its stub's `...`, to fill in or delete.")
+    hint = exercise.hints.get(verdict.cause, verdict.hint)
+    verdict = dataclasses.replace(verdict, message=heading + verdict.message, hint=hint)
+    is_known = any(verdict.cause == mistake.cause for mistake in exercise.mistakes)
+    return diagnose(trials, failed, verdict) if diagnoses and failed and not is_known else verdict
 
 
 def _check_values(trials: list[Trial], trial: Trial) -> None:

@@ -5,7 +5,7 @@ import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from coda_mini.course.blanks import has_blank
@@ -32,23 +32,21 @@ def _is_learners_module(name: str | None) -> bool:
     return (name or "").partition(".")[0] not in _LIBRARIES
 
 
-def find_blank(answer: Any, name: str) -> str | None:
-    """The name of the answer, or of a function that it uses, in which a stub's `...` still stands."""
-    if _holds_ellipsis(answer):
-        return name
+def functions_with_blanks(answer: Any) -> Iterator[tuple[str, str]]:
+    """The name and source of the answer, and of each function that it uses, in which a stub's `...` still stands."""
     for function in _functions_behind(answer, set()):
         try:
-            if has_blank(inspect.getsource(function)):
-                return function.__name__
-        except OSError:  # it has no source
+            source = inspect.getsource(function)
+        except OSError:
             continue
-    return None
+        if has_blank(source):
+            yield function.__name__, source
 
 
-def _holds_ellipsis(value: Any) -> bool:
+def holds_ellipsis(value: Any) -> bool:
     if isinstance(value, Mapping):
         value = list(value.values())
-    return value is ... or (isinstance(value, tuple | list | set) and any(map(_holds_ellipsis, value)))
+    return value is ... or (isinstance(value, tuple | list | set) and any(map(holds_ellipsis, value)))
 
 
 def _functions_behind(value: Any, seen: set[FunctionType]) -> Iterator[FunctionType]:
@@ -60,11 +58,21 @@ def _functions_behind(value: Any, seen: set[FunctionType]) -> Iterator[FunctionT
     elif (function := plain_function(value)) and is_learners(function) and function not in seen:
         seen.add(function)
         yield function
-        parts = [function.__globals__.get(name) for name in function.__code__.co_names]
+        parts = [function.__globals__.get(name) for name in names_used(function)]
     else:
         parts = []
     for part in parts:
         yield from _functions_behind(part, seen)
+
+
+def names_used(function: FunctionType) -> list[str]:
+    """The names that a function may look up outside itself, those in its lambdas and comprehensions included."""
+
+    def names_in(code: CodeType) -> list[str]:
+        inner = (name for constant in code.co_consts if isinstance(constant, CodeType) for name in names_in(constant))
+        return [*code.co_names, *code.co_freevars, *inner]
+
+    return names_in(function.__code__)
 
 
 def root_cause(error: BaseException) -> BaseException:

@@ -8,11 +8,11 @@ import torch
 
 from coda_mini.course.checks.case_run import Trial
 from coda_mini.course.checks.error_map import Tile, as_matrix, draw_error_map
-from coda_mini.course.checks.error_patterns import TRANSPOSED, diagnose
+from coda_mini.course.checks.error_patterns import TRANSPOSED, find_pattern
 from coda_mini.course.checks.spec import Mistake
 from coda_mini.course.checks.unwritten_outputs import unwritten
 from coda_mini.course.checks.verdict import Rejected
-from coda_mini.measure.compare import Comparison, agree
+from coda_mini.measure.compare import agree
 
 
 def explain_values(trials: Sequence[Trial], failed: Trial) -> Rejected:
@@ -67,10 +67,10 @@ def _describe(trial: Trial) -> Rejected:
 
 def _describe_elements(trial: Trial, label: str) -> Rejected:
     got, want = trial.got[label], trial.want[label]
-    comparison = Comparison(got, want, trial.tolerance(label), trial.least_scales.get(label, 0.0))
+    comparison = trial.comparison(label)
     wrong, missing = comparison.wrong, unwritten(got)
     tile = trial.exercise.form.tile(trial.run, trial.case, got)
-    cause, hint = diagnose(comparison, tile)
+    cause, hint = find_pattern(comparison, tile)
     index = tuple(wrong.nonzero()[0].tolist())
     found = "was never written" if missing[index] else f"is {_number(got[index])}"
     if not index:

@@ -36,9 +36,9 @@ def _launch_distances(epilogue: Any, a: Tensor, w: Tensor, a_sq: Tensor, w_sq: T
         "w_sq has N, so load it at `cols` with the mask cols < N.",
     },
 )
-def raw_distances(a: Tensor, w: Tensor) -> Tensor:
+def raw_distances(a: Tensor, w: Tensor, a_sq: Tensor, w_sq: Tensor) -> Tensor:
     """Complete an epilogue for distances"""
-    return (a[:, None] - w[None, :]).square().sum(2)
+    return a_sq[:, None] + w_sq - 2 * a @ w.T
 
 
 @raw_distances.mistake(
@@ -58,8 +58,8 @@ def axes_swapped(a: Tensor, w: Tensor, a_sq: Tensor, w_sq: Tensor) -> Tensor:
 
 
 @raw_distances.mistake("The loads are right. Multiply out (a − w)² again: how many times does a · w occur?")
-def product_counted_once(a: Tensor, w: Tensor) -> Tensor:
-    return raw_distances(a, w) + a @ w.T
+def product_counted_once(a: Tensor, w: Tensor, a_sq: Tensor, w_sq: Tensor) -> Tensor:
+    return raw_distances(a, w, a_sq, w_sq) + a @ w.T
 
 
 def _branch_inputs(M: int, N: int, K: int) -> dict[str, Tensor]:

@@ -1,0 +1,90 @@
+"""Plants bugs in the solutions, one at a time. Each must fail its check, or be listed here as harmless, with why.
+
+`pytest THIS_FILE -m slow -s` prints the counts.
+"""
+
+import ast
+import copy
+from collections import Counter
+
+import pytest
+
+from coda_mini.course.checks import catalog, evaluate, evaluation
+from tests.course.exercises.solution_code import answer_from, solution
+
+# By exercise, and by the bug as `planted_bugs` names it.
+HARMLESS = {}
+
+OTHER_SIZE = {"M": "N", "N": "M", "K": "R", "R": "K", "d": "TILE", "a_strides": "w_strides", "w_strides": "a_strides"}
+OTHER_AXIS = {"Row": "Col", "Col": "Row", "RowSum": "ColSum", "ColSum": "RowSum"}
+
+
+def without(call, keyword):
+    return ast.Call(call.func, call.args, [other for other in call.keywords if other.arg not in keyword])
+
+
+def bugs_at(node):
+    """Each kind of bug that fits this node, with what takes the node's place."""
+    match node:
+        case ast.Call(func=ast.Attribute(attr="load" | "store"), keywords=keywords):
+            names = {keyword.arg for keyword in keywords}
+            if "mask" in names:
+                yield "mask dropped", without(node, ["mask", "other"])
+            if "other" in names:
+                yield "other dropped", without(node, ["other"])
+        case ast.Call(func=ast.Attribute(attr="where"), args=[_, kept, _]):
+            yield "mask dropped", kept
+        case ast.Call(func=ast.Attribute(attr="to" | "float" | "double", value=value)):
+            yield "cast dropped", value
+        case ast.Call(func=ast.Attribute(attr="minimum" | "maximum"), args=[kept, _]):
+            yield "limit dropped", kept
+        case ast.Attribute(attr="float32", value=library):
+            yield "cast dropped", ast.Attribute(library, "bfloat16")
+        case ast.BinOp(op=ast.BitAnd(), left=left, right=right):
+            yield from (("mask dropped", left), ("mask dropped", right))
+        case ast.BinOp(op=ast.Add(), left=left, right=ast.Name(id="eps" | "EPS")):
+            yield "eps dropped", left
+        case ast.BinOp(op=ast.Add() | ast.Sub() as op, left=left, right=right):
+            yield "sign changed", ast.BinOp(left, ast.Sub() if isinstance(op, ast.Add) else ast.Add(), right)
+        case ast.BinOp(op=ast.Mult(), left=left, right=ast.Name(id=size)) if size in OTHER_SIZE:
+            yield "strides swapped", ast.BinOp(left, ast.Mult(), ast.Name(OTHER_SIZE[size]))
+        case ast.Tuple(elts=[ast.Name() as stride, ast.Constant(value=1) as one]):
+            yield "strides swapped", ast.Tuple([one, stride])
+        case ast.Name(id="a_strides" | "w_strides" as strides, ctx=ast.Load()):
+            yield "strides swapped", ast.Name(OTHER_SIZE[strides])
+        case ast.Name(id=kind) if kind in OTHER_AXIS:
+            yield "axis changed", ast.Name(OTHER_AXIS[kind])
+        case ast.Compare(left=left, ops=[ast.Lt() | ast.GtE() as op], comparators=right):
+            yield "off by one", ast.Compare(left, [ast.LtE() if isinstance(op, ast.Lt) else ast.Gt()], right)
+
+
+def planted_bugs(source):
+    """The kind of each bug, a name for it, and the source with it."""
+    tree = ast.parse(source)
+    for number, node in enumerate(ast.walk(tree)):
+        for kind, replacement in bugs_at(node):
+            planted = copy.deepcopy(tree)
+            target = list(ast.walk(planted))[number]
+            target.__class__, target.__dict__ = type(replacement), vars(replacement)
+            yield kind, f"{ast.unparse(node)} -> {ast.unparse(replacement)}", ast.unparse(planted)
+
+
+@pytest.mark.slow
+def test_each_planted_bug_fails_or_is_harmless(monkeypatch):
+    # No bug may rely on the compiler to be caught, and compiling would take most of the time.
+    monkeypatch.setattr(evaluation, "compile_for_gpu", lambda call: "")
+    counts, passed = Counter(), set()
+    for exercise in catalog().values():
+        for kind, bug, source in planted_bugs(solution(exercise)):
+            try:
+                answer = answer_from(exercise, source)
+            except (TypeError, ArithmeticError):  # the cell itself fails
+                status = "wrong"
+            else:
+                status = evaluate(exercise, answer, seed=0, diagnoses=False).status
+            counts[kind, status] += 1
+            if status != "wrong":
+                passed.add((exercise.id, bug))
+    print(*(f"{kind}, {status}: {count}" for (kind, status), count in sorted(counts.items())), sep="\n")
+    assert passed == set(HARMLESS)
+    assert counts.total() > 200
