@@ -74,7 +74,7 @@ def _needed_for(trial: Trial, label: str, stored: Tensor) -> dict[str, Tensor]:
     if not values.requires_grad:
         return {}
     weights = torch.linspace(1, 2, len(values), dtype=values.dtype).sqrt()  # unequal, so that gradients do not cancel
-    gradients = torch.autograd.grad(values, list(floats.values()), weights, allow_unused=True)
+    gradients = torch.autograd.grad(values @ weights, list(floats.values()), allow_unused=True)
     found = {name: gradient != 0 for name, gradient in zip(floats, gradients, strict=True) if gradient is not None}
     return {name: needed for name, needed in found.items() if needed.any()}
 

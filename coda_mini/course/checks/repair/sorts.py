@@ -33,12 +33,14 @@ def recording_sorts(functions: Collection[str]) -> Iterator[dict[str, dict[str, 
         if event == "return" and frame.f_code.co_name in found:
             found[frame.f_code.co_name] |= {name: _sort_of_value(value) for name, value in frame.f_locals.items()}
 
-    profiler = sys.getprofile()
+    if sys.getprofile() is not None:  # as under %prun, whose profiler cannot be put back
+        yield found
+        return
     sys.setprofile(on_event)
     try:
         yield found
     finally:
-        sys.setprofile(profiler)
+        sys.setprofile(None)
 
 
 def _sort_of_value(value: Any) -> Sort:
