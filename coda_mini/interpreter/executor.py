@@ -45,6 +45,8 @@ def interpret(launch: Launch, num_warps: int, debug: bool) -> None:
         }
         builder.set_grid_dim(*grid)
         for z, y, x in itertools.product(*map(range, reversed(grid))):
+            if launch_trace.only_program not in (None, (x, y, z)):
+                continue
             memory.program = (x, y, z)
             builder.set_grid_idx(x, y, z)
             launch.kernel(**arguments)

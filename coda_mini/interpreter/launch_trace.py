@@ -65,6 +65,7 @@ class Launch:
 
 
 watchers: list[Callable[[Launch], None]] = []
+only_program: Program | None = None  # while this is set, the interpreter skips every other program
 
 
 @contextlib.contextmanager

@@ -1,38 +1,47 @@
 """Compares the addresses that a kernel's programs touched with those that the specification depends on."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import keystr, tree_leaves_with_path
 
+from coda_mini.course.checks.answer_run import seeded
 from coda_mini.course.checks.case_run import Trial
 from coda_mini.course.checks.regions import describe_region
+from coda_mini.course.checks.reruns import changes_from
 from coda_mini.course.checks.unwritten_outputs import unwritten
+from coda_mini.course.checks.values import call_by_name
+from coda_mini.course.checks.verdict import Finding
 from coda_mini.interpreter.launch_trace import Launch, Program
 
 PROGRAMS_SHOWN = 3
 
 
-def explain_addresses(trial: Trial, label: str) -> tuple[str, str] | None:
-    """A cause and a hint, if the one kernel that wrote this part of the result touched the wrong addresses."""
-    if len(trial.run.launches) != 1 or trial.run.launches[0].epilogue:
+def explain_addresses(trial: Trial) -> Finding | None:
+    """Where the answer's one kernel touched the wrong addresses, if it did."""
+    label = trial.wrong_part
+    if label is None or len(trial.run.launches) != 1 or trial.run.launches[0].epilogue:
         return None
     [launch], output = trial.run.launches, trial.got[label]
     stores = _touched(launch, output, write=True)
     if not stores:
         return None
+    outputs = ("out", *re.findall(r"\w+", label))
     if unwritten(output).any():
-        return "unwritten", _explain_stores(launch, label, stores, unwritten(output))
+        return Finding("unwritten", _explain_stores(launch, label, stores, unwritten(output)), outputs)
     wrong = trial.comparison(label).wrong
     for program in [program for program, stored in stores.items() if (stored & wrong).any()][:PROGRAMS_SHOWN]:
-        partners = [other for other, stored in stores.items() if (stored & stores[program]).any()]
-        if len(partners) > 1 and launch.hazards:  # a race: with atomics, partners share the work of an element
-            return "wrong_address", _explain_stores(launch, label, {other: stores[other] for other in partners}, None)
-        if faults := list(_wrong_loads(trial, launch, label, stores[program], partners)):
-            stored = describe_region(label, stores[program])
-            return "wrong_address", f"Program {_name(launch, program)} stored {stored}. {' '.join(faults[:2])}"
+        partners = {other: stored for other, stored in stores.items() if (stored & stores[program]).any()}
+        # With atomics there is no race, and partners share the work of an element.
+        if len(partners) > 1 and any(hazard.kind == "race" for hazard in launch.hazards):
+            return Finding("race", _explain_stores(launch, label, partners, None), outputs)
+        if faults := dict(_wrong_loads(trial, launch, label, stores[program], list(partners))):
+            stored = f"Program {_name(launch, program)} stored {describe_region(label, stores[program])}."
+            return Finding("wrong_address", " ".join([stored, *list(faults.values())[:2]]), (*faults, *outputs))
     return None
 
 
@@ -44,7 +53,10 @@ def _explain_stores(launch: Launch, label: str, stores: dict[Program, Tensor], m
     return f"In a grid of {launch.grid}, {wrote}{more}. {fault}."
 
 
-def _wrong_loads(trial: Trial, launch: Launch, label: str, stored: Tensor, programs: list[Program]) -> Iterator[str]:
+def _wrong_loads(
+    trial: Trial, launch: Launch, label: str, stored: Tensor, programs: list[Program]
+) -> Iterator[tuple[str, str]]:
+    """Each input that these programs read wrongly, and how."""
     for name, needed in _needed_for(trial, label, stored).items():
         given = trial.run.inputs[name]
         if not any(_is_same_memory(given, tensor) for tensor in launch.tensors.values()):
@@ -54,23 +66,25 @@ def _wrong_loads(trial: Trial, launch: Launch, label: str, stored: Tensor, progr
         for program in programs:
             read |= loads.get(program, False)
         if not read.any():
-            yield f"That depends on {describe_region(name, needed)}, but it read nothing of {name}."
+            yield name, f"That depends on {describe_region(name, needed)}, but it read nothing of {name}."
         elif (needed & ~read).any():
             should, did = describe_region(name, needed), describe_region(name, read)
-            yield f"For that it should have read {should}, and it read {did}."
+            yield name, f"For that it should have read {should}, and it read {did}."
         elif (read & ~needed).any() and _leaks(trial, name, read & ~needed, label, stored):
             should, extra = describe_region(name, needed), describe_region(name, read & ~needed)
-            yield f"That should depend on {should} alone, but it also read and used {extra}."
+            yield name, f"That should depend on {should} alone, but it also read and used {extra}."
 
 
 def _needed_for(trial: Trial, label: str, stored: Tensor) -> dict[str, Tensor]:
     """The elements of each float input on which these elements of the specification depend, by its gradient."""
     floats = {
-        name: value.double().requires_grad_()
-        for name, value in trial.run.inputs.items()
+        name: value.to(torch.float64, copy=True).requires_grad_()
+        for name, value in trial.inputs.items()
         if isinstance(value, Tensor) and value.is_floating_point() and not value.requires_grad
     }
-    values = trial.differentiable_result({**trial.inputs, **floats})[label][stored]
+    with seeded(trial.seed):
+        result = call_by_name(trial.exercise.specification, {**trial.case, **trial.inputs, **floats})
+    values = {trial.label + keystr(path): part for path, part in tree_leaves_with_path(result)}[label][stored]
     if not values.requires_grad:
         return {}
     weights = torch.linspace(1, 2, len(values), dtype=values.dtype).sqrt()  # unequal, so that gradients do not cancel
@@ -82,7 +96,7 @@ def _needed_for(trial: Trial, label: str, stored: Tensor) -> dict[str, Tensor]:
 def _leaks(trial: Trial, name: str, extra: Tensor, label: str, stored: Tensor) -> bool:
     """Whether these elements, which a kernel may harmlessly read and then discard, reached what was stored."""
     value = trial.inputs[name]
-    yours, right = trial.changes_from({**trial.inputs, name: torch.where(extra, 2 * value + 3, value)}, label)
+    yours, right = changes_from(trial, {**trial.inputs, name: torch.where(extra, 2 * value + 3, value)}, label)
     return bool(yours[stored].any() and not right[stored].any())
 
 

@@ -1,23 +1,20 @@
 """One case of an exercise: its inputs, what the specification gives for them, and what the answer gives."""
 
-import copy
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 import torch
-from torch.utils._pytree import keystr, tree_leaves_with_path, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from coda_mini.course.checks.answer_forms import Kernel
 from coda_mini.course.checks.answer_run import Run, observe, seeded
 from coda_mini.course.checks.exception_messages import explain_error
 from coda_mini.course.checks.learner_code import root_cause
-from coda_mini.course.checks.quick_run import epilogues_in_pytorch
 from coda_mini.course.checks.spec import Exercise, Mistake, run_in_fp64
-from coda_mini.course.checks.unwritten_outputs import PoisonEmpty
-from coda_mini.course.checks.values import Named, call_by_name, flatten, is_ordinary, tensors_in
+from coda_mini.course.checks.values import Named, flatten, is_ordinary, tensors_in
 from coda_mini.course.checks.verdict import Rejected
 from coda_mini.interpreter.launch_trace import MissingFeature
 from coda_mini.measure.compare import Comparison, agree, rms, tolerance_for
@@ -34,13 +31,13 @@ class Trial:
         self.seed = f"{seed}/{exercise.id}/{number}"
         self.label = "out" if exercise.form.shows_expected else exercise.name
         self.inputs = self._draw()  # these never reach the answer
-        self.want = self._parts(exercise.specification, self.inputs)
+        self.want = self.parts(exercise.specification, self.inputs)
 
     def _draw(self) -> Named:
         with seeded(self.seed):
             return self.exercise.draw(self.case)
 
-    def _parts(self, function: Callable[..., Any], inputs: Named) -> dict[str, Any]:
+    def parts(self, function: Callable[..., Any], inputs: Named) -> dict[str, Any]:
         with seeded(self.seed):
             return flatten(run_in_fp64(function, self.case, inputs), self.label)
 
@@ -64,7 +61,7 @@ class Trial:
     def got(self) -> dict[str, Any]:
         result = self.run.result
         with self._blaming_the_answer():
-            parts = self._flatten(result)
+            parts = self.flatten(result)
         for label, part in parts.items():
             if isinstance(part, torch.Tensor) and not is_ordinary(part):
                 message = f"{label} must be an ordinary CPU tensor, and is a {type(part).__name__} of {part.dtype}"
@@ -72,7 +69,7 @@ class Trial:
                 raise Rejected(f"{message} on {part.device}.", "wrong_result", "" if part.is_cpu else hint)
         return parts
 
-    def _flatten(self, result: Any) -> dict[str, Any]:
+    def flatten(self, result: Any) -> dict[str, Any]:
         if isinstance(result, list | tuple) and isinstance(self.want.get(self.label), set | frozenset):
             result = set(result)
         return flatten(result, self.label)
@@ -103,19 +100,27 @@ class Trial:
             return tensor.double() * (1 + step * noise)
 
         nudged = (tree_map_only(torch.Tensor, nudge, self.inputs) for _ in range(16))
-        nearby = [self._parts(self.exercise.specification, inputs) for inputs in nudged]
+        nearby = [self.parts(self.exercise.specification, inputs) for inputs in nudged]
         moves = {label: torch.stack([parts[label] - part for parts in nearby]) for label, part in few.items()}
         # Doubled, because the error of one element strays further from its usual size than that of a whole tensor.
         return {label: 2 * rms(move.nan_to_num(0.0, 0.0, 0.0)) / step for label, move in moves.items()}
+
+    @property
+    def wrong_part(self) -> str | None:
+        """The label of the first wrong part, if it is a tensor of the right shape. Raises if the answer did."""
+        label = next(iter(self.disagreements(self.want)), "")
+        got, want = self.got.get(label), self.want.get(label)
+        are_tensors = isinstance(got, torch.Tensor) and isinstance(want, torch.Tensor)
+        return label if are_tensors and got.shape == want.shape else None  # type: ignore[union-attr]
 
     def comparison(self, label: str) -> Comparison:
         return Comparison(self.got[label], self.want[label], self.tolerance(label), self.least_scales.get(label, 0.0))
 
     def disagreements(self, expected: dict[str, Any]) -> list[str]:
         """The labels of the parts in which the answer's result differs from `expected`."""
-        return self._differing(self.got, expected)
+        return self.differing(self.got, expected)
 
-    def _differing(self, got: dict[str, Any], expected: dict[str, Any]) -> list[str]:
+    def differing(self, got: dict[str, Any], expected: dict[str, Any]) -> list[str]:
         if got.keys() != expected.keys():
             return list(got.keys() ^ expected.keys())
         return [
@@ -127,7 +132,7 @@ class Trial:
     def shows(self, mistake: Mistake) -> bool | None:
         """Whether the answer gives this mistake's values. None if the mistake cannot be made at these shapes."""
         try:
-            expected = self._parts(mistake.function, self.inputs)
+            expected = self.parts(mistake.function, self.inputs)
         except (RuntimeError, IndexError, ValueError, ArithmeticError):
             return None
         return not self.disagreements(expected)
@@ -142,38 +147,6 @@ class Trial:
             if name not in self.exercise.overwrites
             and not all(map(same, tensors_in(value), tensors_in(self.run.inputs[name])))
         ]
-
-    # Experiments, for explaining a failure. Whatever the answer raises in one comes out as it is.
-
-    def is_right(self, other_answer: Any) -> bool:
-        """Whether another answer gives the right values in this case, and leaves the inputs alone."""
-        trial = copy.copy(self)
-        trial.answer = other_answer
-        for cached in ("run", "got"):
-            vars(trial).pop(cached, None)
-        return not (trial.changed_inputs() or trial.disagreements(trial.want))
-
-    def seems_right(self, other_answer: Any) -> bool:
-        """A quick first test for `is_right`."""
-        return not self._differing(self._quick_result(other_answer, self.inputs), self.want)
-
-    def changes_from(self, inputs: Named, label: str) -> tuple[torch.Tensor, torch.Tensor]:
-        """Which elements these other inputs change: in the answer's result, and in the specification's."""
-        before, after = (self._quick_result(self.answer, values)[label] for values in (self.inputs, inputs))
-        right_after = self._parts(self.exercise.specification, inputs)[label]
-        yours = ~torch.isclose(after, before, rtol=0, atol=0, equal_nan=True)
-        return yours, ~torch.isclose(right_after, self.want[label], rtol=1e-10, atol=0, equal_nan=True)
-
-    def differentiable_result(self, inputs: Named) -> dict[str, Any]:
-        """The specification's result, still joined by autograd to these inputs, which are in fp64 already."""
-        with seeded(self.seed):
-            result = call_by_name(self.exercise.specification, {**self.case, **inputs})
-        return {self.label + keystr(path): part for path, part in tree_leaves_with_path(result)}
-
-    def _quick_result(self, answer: Any, inputs: Named) -> dict[str, Any]:
-        form, copies = self.exercise.form, tree_map_only(torch.Tensor, torch.clone, inputs)
-        with seeded(self.seed), epilogues_in_pytorch() if form.launches_kernels else nullcontext(), PoisonEmpty():
-            return self._flatten(form.run(answer, self.case, copies))
 
     @contextmanager
     def _blaming_the_answer(self) -> Iterator[None]:

@@ -8,26 +8,33 @@ from torch import Tensor
 
 from coda_mini.course.checks.case_run import Trial
 from coda_mini.course.checks.regions import describe_region
+from coda_mini.course.checks.reruns import changes_from
+from coda_mini.course.checks.verdict import Finding
 
 
-def explain_dependence(trial: Trial, label: str) -> tuple[str, str] | None:
-    """A cause and a hint, if this part of the result ignores an input, or takes one to the wrong places."""
-    if not _inputs_are_independent(trial):
+def explain_dependence(trial: Trial) -> Finding | None:
+    """An input that the first wrong part of the result ignores, or takes to the wrong places."""
+    label = trial.wrong_part
+    if label is None or not _inputs_are_independent(trial):
         return None
     ignored, unwanted = [], []
     for name, value in trial.inputs.items():
         if (changed := _changed(value)) is not None:
-            yours, right = trial.changes_from({**trial.inputs, name: changed}, label)
+            yours, right = changes_from(trial, {**trial.inputs, name: changed}, label)
             ignored += [name] if right.any() and not yours.any() else []
             unwanted += [name] if yours.any() and not right.any() else []
     if ignored and len(ignored) < len(trial.inputs):
         names = " or ".join(f"`{name}`" for name in ignored)
-        return "input_ignored", f"Your {label} stays the same whatever {names} holds, and the right one does not."
+        return Finding(
+            "input_ignored", f"Your {label} stays the same whatever {names} holds, and the right one does not."
+        )
     for name in unwanted:
-        return "input_misplaced", f"Your {label} changes with `{name}`, and the right one does not depend on it."
+        return Finding(
+            "input_misplaced", f"Your {label} changes with `{name}`, and the right one does not depend on it."
+        )
     for name, value in trial.inputs.items():
         if isinstance(value, Tensor) and value.is_floating_point() and (hint := _misplaced(trial, name, label)):
-            return "input_misplaced", hint
+            return Finding("input_misplaced", hint)
     return None
 
 
@@ -58,7 +65,7 @@ def _misplaced(trial: Trial, name: str, label: str) -> str | None:
         return None
     one = torch.zeros_like(value, dtype=torch.bool)
     one[tuple(min(size - 1, 3 + 2 * axis) for axis, size in enumerate(value.shape))] = True  # off the diagonal
-    yours, right = trial.changes_from({**trial.inputs, name: torch.where(one, 2 * value + 3, value)}, label)
+    yours, right = changes_from(trial, {**trial.inputs, name: torch.where(one, 2 * value + 3, value)}, label)
     # A ReLU or a rounding hides some changes, so one region only has to lie well outside the other.
     if right.any() and (yours & ~right).sum() > yours.sum() / 3 > 0:
         should, does = describe_region(label, right), describe_region(label, yours)

@@ -2,45 +2,44 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-
-import torch
+from typing import Any
 
 from coda_mini.course.checks.addresses import explain_addresses
 from coda_mini.course.checks.case_run import Trial
 from coda_mini.course.checks.dependence import explain_dependence
 from coda_mini.course.checks.learner_code import is_learners
+from coda_mini.course.checks.repair.candidates import Clues
 from coda_mini.course.checks.repair.search import find_slip
-from coda_mini.course.checks.verdict import Rejected, Verdict
+from coda_mini.course.checks.verdict import Finding, Verdict
 
 
 def diagnose(trials: Sequence[Trial], failed: Trial, verdict: Verdict) -> Verdict:
     """`verdict`, with what more can be shown of why. Evidence takes the place of a hint that only guesses."""
     exercise = failed.exercise
-    addresses = _on_wrong_elements(explain_addresses, failed)
-    slip = find_slip(trials, failed, verdict.message)
-    found = [finding for finding in (addresses, slip) if finding]
-    found = found or [finding for finding in [_on_wrong_elements(explain_dependence, failed)] if finding]
-    if not found:
+    if not exercise.form.shows_expected:
         return verdict
-    causes, hints = zip(*found, strict=True)
-    is_instructors = verdict.cause in exercise.hints and is_learners(exercise.specification)
-    still_helps = verdict.cause in ("raised", "inputs_changed") or (verdict.cause == "unwritten" and not slip)
-    kept = [verdict.hint] if is_instructors or still_helps else []
-    hint = " ".join([*kept, *hints] if verdict.cause == "raised" else [*hints, *kept]).strip()
-    return dataclasses.replace(verdict, cause=verdict.cause or causes[0], hint=hint)
+    addresses = _attempt(explain_addresses, failed)
+    is_addressing = None if verdict.cause == "raised" else bool(addresses) or verdict.cause == "out_of_bounds"
+    clues = Clues(verdict.message, is_addressing, addresses.tensors if addresses else (), failed is not trials[0])
+    slip = _attempt(find_slip, trials, failed, clues)
+    dependence = None if addresses or slip else _attempt(explain_dependence, failed)
+    findings = [finding for finding in (addresses, slip, dependence) if finding]
+    if not findings:
+        return verdict
+
+    hints = [finding.hint for finding in findings]
+    if verdict.cause in ("raised", "inputs_changed"):  # these hints say why, and the slip says where
+        hints.insert(0, verdict.hint)
+    elif verdict.cause in exercise.hints and (is_learners(exercise.specification) or not slip):
+        hints.append(verdict.hint)  # an instructor's own words are always kept
+    elif verdict.cause in ("unwritten", "one_tile", "edge_tile") and not slip:
+        hints.append(verdict.hint)
+    return dataclasses.replace(verdict, cause=verdict.cause or findings[0].cause, hint=" ".join(hints).strip())
 
 
-def _on_wrong_elements(explain: Callable[[Trial, str], tuple[str, str] | None], trial: Trial) -> tuple[str, str] | None:
-    """Applies `explain` to the first wrong part, if that is a tensor of the right shape."""
+def _attempt(explain: Callable[..., Finding | None], *arguments: Any) -> Finding | None:
+    """An answer or a specification need not work on changed inputs, and a lost hint must not cost the verdict."""
     try:
-        label, *_ = trial.disagreements(trial.want) or [None]
-    except Rejected:
-        return None
-    got, want = trial.got.get(label), trial.want.get(label)
-    are_comparable = isinstance(got, torch.Tensor) and isinstance(want, torch.Tensor) and got.shape == want.shape
-    if not (label and are_comparable and trial.exercise.form.shows_expected):
-        return None
-    try:
-        return explain(trial, label)
-    except Exception:  # an answer or a specification need not work on changed inputs, or have a gradient
+        return explain(*arguments)
+    except Exception:
         return None

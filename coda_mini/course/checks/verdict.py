@@ -2,7 +2,7 @@
 
 import textwrap
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Status = Literal["passed", "wrong", "unattempted", "fault"]
 
@@ -23,6 +23,14 @@ class Verdict:
     def __str__(self) -> str:
         hint = textwrap.fill(f"Hint: {self.hint}", 100, break_on_hyphens=False) if self.hint else ""
         return "\n\n".join(part for part in (self.message, self.error_map, hint) if part)
+
+
+class Finding(NamedTuple):
+    """A cause that was found by running an answer again."""
+
+    cause: str
+    hint: str
+    tensors: tuple[str, ...] = ()  # those that a kernel read or wrote in the wrong places
 
 
 class Rejected(Exception):

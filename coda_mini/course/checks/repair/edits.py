@@ -82,10 +82,6 @@ class Edit(NamedTuple):
 Change = tuple[str, str, int]  # the last three of those
 
 
-def parents_in(tree: ast.AST) -> dict[ast.AST, ast.AST]:
-    return {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
-
-
 def _text(node: ast.AST) -> str:
     """The node's source, safe to use as an operand."""
     is_atom = isinstance(node, ast.Name | ast.Call | ast.Subscript | ast.Attribute | ast.Tuple | ast.Starred)
@@ -112,20 +108,15 @@ class Editor:
 
     def __init__(self, definition: Definition, sorts: Mapping[str, Sort]) -> None:
         self.definition, self.tree = definition, definition.tree
-        self.parents = parents_in(self.tree)
+        self.parents = definition.parents
         self.library = _LIBRARY[definition.dialect]
         self.in_kernel = definition.dialect == "kernel"
 
-        names = [node for statement in self.tree.body for node in ast.walk(statement) if isinstance(node, ast.Name)]
-        self.first_line = {argument.arg: 0 for argument in self.tree.args.args}  # on which each variable is set
-        for name in sorted(names, key=lambda name: name.lineno):
-            if isinstance(name.ctx, ast.Store):
-                self.first_line.setdefault(name.id, name.lineno)
-        constants = [name for name, value in definition.namespace.items() if name.isupper() and type(value) is float]
-        self.first_line = dict.fromkeys(constants, 0) | self.first_line
+        self.first_line, self.unread = definition.variables, definition.unread
+        constants = [
+            name for name in self.first_line if name.isupper() and type(definition.namespace.get(name)) is float
+        ]
         self.sorts = dict.fromkeys(constants, Sort("floats", True)) | dict(sorts)
-        # A variable that is never read is the likeliest to be missing somewhere.
-        self.unread = set(self.first_line) - {name.id for name in names if isinstance(name.ctx, ast.Load)} - {"_"}
 
     def edits(self) -> Iterator[Edit]:
         annotations = [argument.annotation for argument in self.tree.args.args] + [self.tree.returns]
@@ -346,7 +337,7 @@ class Editor:
         if self.definition.dialect in ("formula", "epilogue"):
             return []
         parameters = [name for name in tensors if self.first_line[name] == 0]
-        return [f"{name}.shape[{axis}]" for name in parameters for axis in (0, 1)]
+        return [f"{name}.shape[{axis}]" for name in parameters for axis in (1, 0)]
 
     def _of_call(self, node: ast.Call) -> Iterator[Change]:
         name, function = _called(node), ast.unparse(node.func)
@@ -430,7 +421,7 @@ class Editor:
         masks = [name for name, sort in variables.items() if sort.holds == "booleans"]
         indices = [name for name, sort in variables.items() if sort == Sort("integers")]
         sizes = [name for name, sort in variables.items() if sort == Sort("integers", True) and len(name) == 1]
-        ways = "", "[None, :]", "[:, None]"
+        ways = "[None, :]", "[:, None]", ""
         return masks + [f"{index}{way} < {size}" for way in ways for index in indices for size in sizes]
 
     def _missing_steps(self, node: ast.expr, sort: Sort) -> Iterator[Change]:
@@ -444,7 +435,6 @@ class Editor:
             yield from ((f"{x} {step}", "wrong_number", UNLIKELY) for step in ("+ 1", "- 1", "// 2"))
             if isinstance(parent, ast.Call | ast.keyword | ast.Assign) and sort.is_scalar:
                 yield f"triton.next_power_of_2({x})", "missing_step", POSSIBLE
-                yield from [(f"({x},)", "wrong_dtype", LIKELY)] if isinstance(parent, ast.Subscript) else []
         if not sort.is_numeric:
             return
         if self._is_whole_product(node):
@@ -482,10 +472,14 @@ class Editor:
         x, is_whole_sum = _text(node), _symbol(self.parents[node]) not in ("+", "-")
         is_address = self.in_kernel and sort.holds in ("pointers", "integers")
         operands = self._variables_at(node) | dict.fromkeys(self._sizes(node), Sort("integers", True))
+        pairs = [name for name, other in operands.items() if other.holds == "other"]
+        if self.definition.dialect == "epilogue":
+            operands |= {f"{name}[{half}]": Sort("floats") for name in pairs for half in (0, 1)}
+        is_bare_pointer = sort == Sort("pointers", True) and _called(self.parents[node]) in ("load", "store")
         for name, other in operands.items():
             if not other.is_numeric or (is_address and other.holds == "floats"):
                 continue
-            rank = LIKELY if name in self.unread else UNLIKELY
+            rank = LIKELY if name.partition("[")[0] in self.unread or is_bare_pointer else UNLIKELY
             if self._is_whole_product(node) and sort.holds != "pointers":
                 for symbol in ("*", "//", "%") if is_address else ("*", "/"):
                     yield f"{x} {symbol} {name}", "missing_factor" if symbol != "%" else "missing_step", rank
@@ -493,6 +487,6 @@ class Editor:
                     yield f"{x} * {name}[:, None]", "missing_factor", rank
             if is_whole_sum and "shape" not in name:
                 yield from ((f"{x} {symbol} {name}", "missing_term", rank) for symbol in "+-")
-                if sort.holds == "pointers" and other.is_scalar:
+                if sort.holds == "pointers" and other.is_scalar and not is_bare_pointer:
                     for size in (size for size, held in operands.items() if held == other and size != name):
                         yield f"{x} + {name} * {size}", "missing_term", rank

@@ -42,6 +42,30 @@ class Definition:
     def tree(self) -> ast.FunctionDef:
         return ast.parse(self.source).body[0]  # type: ignore[return-value]
 
+    @cached_property
+    def parents(self) -> dict[ast.AST, ast.AST]:
+        return {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
+
+    @cached_property
+    def texts(self) -> dict[ast.AST, str]:
+        return {node: ast.unparse(node) for node in ast.walk(self.tree)}
+
+    @cached_property
+    def variables(self) -> dict[str, int]:
+        """Its parameters, its variables and the notebook's constants, each with the line that first sets it."""
+        constants = [name for name, value in self.namespace.items() if name.isupper() and type(value) is float]
+        lines = dict.fromkeys([*constants, *(argument.arg for argument in self.tree.args.args)], 0)
+        assigned = [node for node in self.texts if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
+        for name in sorted(assigned, key=lambda name: name.lineno):
+            lines.setdefault(name.id, name.lineno)
+        return lines
+
+    @cached_property
+    def unread(self) -> set[str]:
+        """A variable that is never read is the likeliest to be missing somewhere."""
+        read = {node.id for node in self.texts if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+        return set(self.variables) - read - {"_"}
+
     @property
     def name(self) -> str:
         return self.tree.name

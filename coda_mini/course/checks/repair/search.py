@@ -1,51 +1,56 @@
-"""Tries the edits, likeliest first, and puts the first that works into words."""
+"""Tries the repairs, likeliest first, and puts the first that works into words."""
 
 import ast
 import contextlib
 import io
-import re
 import time
 import warnings
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 from coda_mini.course.checks.answer_forms import Formula
 from coda_mini.course.checks.case_run import Trial
-from coda_mini.course.checks.repair.edits import SLIPS, Edit, Editor, parents_in
+from coda_mini.course.checks.repair.candidates import Clues, Repair, candidates
+from coda_mini.course.checks.repair.edits import SLIPS, Edit
 from coda_mini.course.checks.repair.program import Definition, NotEditable, Program, read_formula, read_functions
 from coda_mini.course.checks.repair.sorts import recording_sorts
+from coda_mini.course.checks.reruns import gives_right_values, is_right, one_program_is_right, suspect_program
+from coda_mini.course.checks.verdict import Finding
 
 SECONDS = 6.0  # of this thread's CPU time, so that a busy machine finds what an idle one does
 
-Repair = Sequence[Edit]  # one edit, or the same edit in several places
 
-
-class Slip(NamedTuple):
-    cause: str
-    hint: str
-
-
-def find_slip(trials: Sequence[Trial], failed: Trial, message: str) -> Slip | None:
-    """The small change that gives the right values in every case, if one is found in time.
-
-    `message` is what the check saw. If it quotes a line, that line's edits are tried first.
-    """
+def find_slip(trials: Sequence[Trial], failed: Trial, clues: Clues) -> Finding | None:
+    """The small change that gives the right values in every case, if one is found in time."""
     deadline = time.thread_time() + SECONDS
     try:
         program = _read(failed)
     except NotEditable:
         return None
     in_order = [failed, *(trial for trial in trials if trial is not failed)]
+    suspect = suspect_program(failed)
+
+    def works(repair: Repair) -> bool:
+        """Each test is slower and surer than the one before."""
+        try:
+            answer = program.build({edit.definition: _edited(edit.definition, repair) for edit in repair}, deadline)
+            return (
+                (suspect is None or one_program_is_right(failed, answer, suspect))
+                and all(gives_right_values(trial, answer) for trial in in_order)
+                and all(is_right(trial, answer) for trial in in_order)
+            )
+        except (Exception, SystemExit):  # most edits are nonsense
+            return False
+
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
         with recording_sorts({definition.name for definition in program.definitions}) as sorts:
-            _works(program, [], [failed], deadline)
-        edits = [edit for part in program.definitions for edit in Editor(part, sorts[part.name]).edits()]
-        for repair in _repairs(edits, message):
+            if works(()):  # an answer that is right only now and then would seem to be mended by anything
+                return None
+        for repair in candidates({part: sorts[part.name] for part in program.definitions}, clues):
             if time.thread_time() > deadline:
                 break
-            if _works(program, repair, in_order, deadline):
-                return Slip(repair[0].slip, _describe(repair))
+            if works(repair):
+                return Finding(repair[0].slip, _describe(repair))
     return None
 
 
@@ -57,120 +62,57 @@ def _read(trial: Trial) -> Program:
     return read_functions(answer)
 
 
-def _works(program: Program, repair: Repair, trials: Sequence[Trial], deadline: float) -> bool:
-    try:
-        answer = program.build({edit.definition: _edited(edit.definition, repair) for edit in repair}, deadline + 1)
-        # The quick way stands PyTorch in for `coda.gemm`, so what passes it is then run as a check would.
-        return all(trial.seems_right(answer) for trial in trials) and all(trial.is_right(answer) for trial in trials)
-    except (Exception, SystemExit):  # most edits are nonsense
-        return False
-
-
-def _repairs(edits: list[Edit], message: str) -> Iterator[Repair]:
-    """Each edit alone, and each that fits several places in all of them: a slip is often made twice."""
-    distinct: dict[Any, Edit] = {}
-    for edit in sorted(edits, key=lambda edit: edit.rank):
-        if _words(edit.text) != _words(ast.unparse(edit.node)):
-            distinct.setdefault((edit.node, edit.text), edit)
-    groups: dict[Any, list[Edit]] = defaultdict(list)
-    parents = {
-        node: parent for part in {edit.definition for edit in edits} for node, parent in parents_in(part.tree).items()
-    }
-    texts = {node: ast.unparse(node) for node in parents.keys() | parents.values()}
-    for edit in distinct.values():
-        old, around = texts[edit.node], texts[parents[edit.node]]
-        added, removed = (Counter(_words(a)) - Counter(_words(b)) for a, b in ((edit.text, old), (old, edit.text)))
-        change = frozenset(added.items()), frozenset(removed.items())
-        groups[old, edit.text].append(edit)
-        groups[old, edit.text, around].append(edit)
-        groups[
-            change, _outline(edit.text), _outline(around), edit.node.col_offset - _start(parents[edit.node]) == 0
-        ].append(edit)
-    several = {tuple(group) for group in groups.values() if len(group) > 1}
-
-    quoted = {re.sub(r"\W", "", line) for line in message.splitlines()}
-
-    def order(repair: Repair) -> tuple[Any, ...]:
-        first = repair[0]
-        line = first.definition.source.splitlines()[first.node.lineno - 1]
-        is_elsewhere = re.sub(r"\W", "", line) not in quoted
-        return first.rank + 0.5 * is_elsewhere, len(repair) > 1, first.node.lineno, first.node.col_offset, first.text
-
-    yield from sorted([*([edit] for edit in distinct.values()), *several], key=order)
-
-
-def _start(node: ast.AST) -> int:
-    return getattr(node, "col_offset", 0)
-
-
-def _words(text: str) -> list[str]:
-    return re.findall(r"\w+|[^\w\s]", text)
-
-
-def _outline(text: str) -> str:
-    """The code without its names and numbers, which twin lines have in common."""
-    return re.sub(r"\w+", "_", text)
-
-
 def _edited(definition: Definition, repair: Repair) -> str:
-    source = definition.source.encode()  # the columns of a syntax tree count bytes
-    starts = [0]
-    for line in source.splitlines(keepends=True):
-        starts.append(starts[-1] + len(line))
+    lines = definition.source.encode().splitlines(keepends=True)  # the columns of a syntax tree count bytes
     edits = [edit for edit in repair if edit.definition is definition]
     for edit in sorted(edits, key=lambda edit: (edit.node.lineno, edit.node.col_offset), reverse=True):
         node = edit.node
-        start, end = (
-            starts[node.lineno - 1] + node.col_offset,
-            starts[(node.end_lineno or 0) - 1] + (node.end_col_offset or 0),
-        )
+        first, last = node.lineno - 1, (node.end_lineno or node.lineno) - 1
         text = f"({edit.text})" if isinstance(node, ast.expr) else edit.text
-        source = source[:start] + text.encode() + source[end:]
-    return source.decode()
+        lines[first : last + 1] = [lines[first][: node.col_offset] + text.encode() + lines[last][node.end_col_offset :]]
+    return b"".join(lines).decode()
 
 
 def _describe(repair: Repair) -> str:
     changes = list(dict.fromkeys(map(_change_in_words, repair)))
     functions = " and ".join(dict.fromkeys(f"`{edit.definition.name}`" for edit in repair))
-    where = " wherever it stands" if len(changes) < len(repair) else ""
     listed = ", and ".join(changes[:3]) + (", and so on" if len(changes) > 3 else "")
-    return f"{SLIPS[repair[0].slip]} The values are right in every case if, in {functions}, {listed}{where}."
+    where = ", wherever it stands" if len(changes) < len(repair) else ""
+    return (
+        f"{SLIPS[repair[0].slip]} In {functions}, {listed}{where}. With that change, every case has the right values."
+    )
 
 
 def _change_in_words(edit: Edit) -> str:
     """The edit, with as much of the code around it as it takes to find the place."""
     definition, node = edit.definition, edit.node
-    if isinstance(node, ast.For | ast.While):
+    if isinstance(node, ast.For | ast.While) and edit.slip == "misplaced_line":
         if edit.text.startswith(("for ", "while ")):
-            return f"`{ast.unparse(node.body[-1])}` comes after the loop, and not inside it"
-        return f"`{ast.unparse(node.body[0])}` comes before the loop, and not inside it"
+            return f"`{ast.unparse(node.body[-1])}` should come after the loop, not inside it"
+        return f"`{ast.unparse(node.body[0])}` should come before the loop, not inside it"
     if edit.text == "pass":
-        return f"`{ast.unparse(node)}` is deleted"
+        return f"`{ast.unparse(node)}` should be deleted"
     if "\n" in edit.text:
-        return f"`{edit.text.splitlines()[-1].strip()}` is added at the end"
+        return f"`{edit.text.splitlines()[-1].strip()}` should be added at the end"
 
-    parents = parents_in(definition.tree)
     shown: ast.AST = node
-    while _needs_context(shown, definition.source) and not hasattr(parents[shown], "body"):
-        shown = parents[shown]
-    upwards, above = [], shown
-    while above in parents:
-        upwards.append(_place(above, parents[above]))
-        above = parents[above]
-    after: Any = ast.parse(_edited(definition, [edit])).body[0]
-    for field, index in reversed(upwards):
-        after = getattr(after, field) if index is None else getattr(after, field)[index]
-    return f"`{ast.unparse(shown)}` becomes `{ast.unparse(after)}`"
+    while _needs_context(shown, definition) and not isinstance(
+        definition.parents[shown], ast.FunctionDef | ast.For | ast.While | ast.If | ast.arguments
+    ):
+        shown = definition.parents[shown]
+    after = _same_place(shown, definition, ast.parse(_edited(definition, (edit,))).body[0])
+    return f"`{ast.unparse(shown)}` should be `{ast.unparse(after)}`"
 
 
-def _needs_context(node: ast.AST, source: str) -> bool:
-    text = ast.unparse(node)
-    return len(text) < 12 or source.count(text) > 1 or isinstance(node, ast.keyword)
+def _needs_context(node: ast.AST, definition: Definition) -> bool:
+    text = definition.texts[node]
+    return len(text) < 12 or definition.source.count(text) > 1 or isinstance(node, ast.keyword)
 
 
-def _place(node: ast.AST, parent: ast.AST) -> tuple[str, int | None]:
-    """The field of `parent` that holds `node`, and its index if that is a list."""
-    for field, value in ast.iter_fields(parent):
-        if value is node or (isinstance(value, list) and node in value):
-            return field, None if value is node else value.index(node)
-    raise LookupError
+def _same_place(node: ast.AST, definition: Definition, other_tree: ast.AST) -> Any:
+    """The node that stands in `other_tree` where `node` does in the definition's own."""
+    if node is definition.tree:
+        return other_tree
+    parent = definition.parents[node]
+    position = list(ast.iter_child_nodes(parent)).index(node)
+    return list(ast.iter_child_nodes(_same_place(parent, definition, other_tree)))[position]
