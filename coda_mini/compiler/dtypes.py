@@ -58,7 +58,10 @@ def resolve(op: str, dtype: DType) -> tuple[str, DType]:
     if op in _ALWAYS_FLOAT:
         return op, FLOAT
     if op in _BITWISE and dtype is FLOAT:
-        raise EpilogueError("&, |, ^ and ~ take comparisons or integers, not floats. Bracket each: (x > 0) & (x < 1).")
+        raise EpilogueError(
+            "&, |, ^ and ~ take comparisons or integers, not floats. Bracket each: (x > 0) & (x < 1). "
+            "A power is written x ** 2."
+        )
     if dtype is not torch.bool or op in _BITWISE or op in ("where", "eq", "ne"):
         return op, dtype
     if op in _ON_BOOLEANS:

@@ -131,6 +131,9 @@ class Epilogue(Form):
 
         named = dict(inputs)
         a, w = named.pop("a"), named.pop("w")
+        if unknown := [name for name in named if name not in answer.signature.inputs]:
+            message = f"The check passes {', '.join(named)} by name, and the epilogue takes no `{unknown[0]}`."
+            raise Rejected(message, "wrong_inputs", "Give it a parameter of each name, annotated with its kind.")
         return gemm(a, w, answer, config=Config(tile_m=self.tile_m, tile_n=self.tile_n, tile_k=32), **named)
 
     def tile(self, run: Run, case: Named, output: torch.Tensor) -> Tile | None:

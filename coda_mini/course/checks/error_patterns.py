@@ -20,7 +20,9 @@ def find_pattern(comparison: Comparison, tile: Tile | None) -> Diagnosis:
         or _not_finite(comparison)
         or _rearranged(comparison)
         or _by_tile(comparison, tile)
+        or _clamped(comparison)
         or _rescaled(comparison)
+        or _shifted(comparison)
         or _rounded(comparison)
         or ("", "")
     )
@@ -131,6 +133,40 @@ def _rescaled(comparison: Comparison) -> Diagnosis | None:
                 f"So the fault is in a number that a whole {axis} shares: a scale that is missing, or a sum over "
                 "the wrong elements."
             )
+    return None
+
+
+def _shifted(comparison: Comparison) -> Diagnosis | None:
+    difference = as_matrix(comparison.difference)
+    if comparison.wrong.double().mean() < 0.6:
+        return None
+    for axis, dims in (("", (0, 1)), ("row", (1,)), ("column", (0,))):
+        shift = difference.mean(dims, keepdim=True)
+        fit = Comparison(as_matrix(comparison.got) - shift, as_matrix(comparison.want), comparison.tolerance)
+        if difference.numel() >= ENOUGH * shift.numel() and fit.agrees and 4 * fit.overall < comparison.overall:
+            if not axis:
+                return (
+                    "constant_offset",
+                    f"Every value is off by {float(shift):+.5g}. Look for a term that is constant.",
+                )
+            return f"{axis}_offset", (
+                f"Each {axis} is right but for one number that is added to all of it ({float(shift.min()):.4g} to "
+                f"{float(shift.max()):.4g}). So the fault is in a term that a whole {axis} shares."
+            )
+    return None
+
+
+def _clamped(comparison: Comparison) -> Diagnosis | None:
+    got, want = comparison.got[comparison.wrong], comparison.want[comparison.wrong]
+    if len(got) < ENOUGH or comparison.wrong.all() or len(got.unique()) > 1 or len(want.unique()) < ENOUGH:
+        return None
+    limit, side = float(got[0]), "above" if (want > got).all() else "below"
+    beyond = comparison.want > limit if side == "above" else comparison.want < limit
+    if (beyond | ~comparison.wrong).all() and (comparison.got[beyond] == limit).all():
+        return "clamped", (
+            f"Every value that should be {side} {limit:g} is {limit:g}. Something limits the values, such as a clamp "
+            "or a ReLU, and the result itself must not be limited."
+        )
     return None
 
 

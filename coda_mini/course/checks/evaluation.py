@@ -62,8 +62,7 @@ def _judge(exercise: Exercise, answer: Any, seed: int | str, diagnoses: bool) ->
         return Verdict("unattempted", f"`{name}` still has its stub's `...`, to fill in or delete.")
     hint = exercise.hints.get(verdict.cause, verdict.hint)
     verdict = dataclasses.replace(verdict, message=heading + verdict.message, hint=hint)
-    is_known = any(verdict.cause == mistake.cause for mistake in exercise.mistakes)
-    return diagnose(trials, failed, verdict) if diagnoses and failed and not is_known else verdict
+    return diagnose(trials, failed, verdict) if diagnoses and failed else verdict
 
 
 def _check_values(trials: list[Trial], trial: Trial) -> None:

@@ -15,10 +15,35 @@ _OUT_OF_BOUNDS = (
 # A pattern sees the error's words and then the learner's line, since one error can come of several slips.
 _HINTS = {
     r"power of 2": "A tile's sides must be powers of two. Round up with `triton.next_power_of_2`, and mask the rest.",
-    r"arange's arguments must be": "A tile's size must be an argument marked `tl.constexpr`, such as TILE.",
-    r"(?s)must be Tensor, not tensor|no attribute '(scalar|is_ptr)'.*torch\.": (
-        "PyTorch's functions do not work in a kernel. Use Triton's: `tl.arange`, `tl.exp`, `tl.sum`..."
+    r"(?s)arange's arguments must be.*arange\(0,": "A tile's size must be an argument marked `tl.constexpr`.",
+    r"arange's arguments must be": (
+        "Both ends of `tl.arange` must be known when the kernel is compiled. Add the start afterwards: "
+        "`start + tl.arange(0, TILE)`."
     ),
+    r"(?s)(\btensor\b|Triton|'(scalar|is_ptr)').*\n    .*\b(torch|F|np|math|coda)\.\w+\(": (
+        "PyTorch's functions do not work in a kernel, nor do those of `math` or `coda`. Use Triton's: `tl.exp`..."
+    ),
+    r"(?s)(xor|\^|[iI]nteger|operand).*\n    .*\^": "In Python, `^` is exclusive or. For a square, write `x * x`.",
+    r"(?s)\n    .*tl\.(max|min)\([^()]*, -?(\d+\.|[a-z_]\w*[,)])": (
+        "`tl.max` and `tl.min` reduce one tile along an axis. To compare two values element by element, use "
+        "`tl.maximum` and `tl.minimum`."
+    ),
+    r"(?s)(\bfloat\b|fp32|float32).*\n    (?=.*(arange|reshape|zeros|load|store|range|view|\[\()).*[^/]/ ": (
+        "`/` gives a float, even of two integers. A size, a shape or an offset needs `//`, or `cdiv` to round up."
+    ),
+    r"invalid operands of type (pointer.* and .*(float|pointer)|.*float.* and pointer)": (
+        "Only whole numbers can be added to a pointer. To work on the values, `tl.load` them first. If this is an "
+        "offset, look for a `/` that should be `//`."
+    ),
+    r"invalid operands of type .*pointer": (
+        "A pointer is used as a number here. Either its values were not loaded with `tl.load`, or the launch gives its "
+        "arguments in another order than the kernel takes them."
+    ),
+    r"Expected dtype \['fp32', 'fp64'\]": "Triton's maths needs fp32. Convert what you load, with `.to(tl.float32)`.",
+    r"name '(TILE|BLOCK)\w*' is not defined": (
+        "A jit function sees only its own arguments. An epilogue finds its tile's sizes in `acc.shape`."
+    ),
+    r"NameError|UnboundLocalError": "That name has no value here. Is it misspelt, set later, or not a parameter?",
     r"'tensor' object has no attribute|unexpected keyword argument '(dim|keepdim)'": (
         "A tile is not a PyTorch tensor, and has fewer methods. Triton has `tl.sum` and `tl.max` but no mean, "
         "and calls their arguments `axis` and `keep_dims`."
@@ -26,7 +51,9 @@ _HINTS = {
     r"for \*\* or pow\(\): 'tensor'": "A tile has no `**`. Write `x * x`, `tl.sqrt(x)` or `tl.rsqrt(x)`.",
     r"Cannot call @triton.jit'd outside": "A kernel is launched with its grid in square brackets: `kernel[(M,)](...)`.",
     r"for @: 'tensor'": "A tile has no `@`. The product of two tiles is `tl.dot(a, b)`.",
-    r"(?s)'int' object is not iterable.*\w\[[^(].*\]\(": "A grid is a tuple, even with one axis: `kernel[(M,)](...)`.",
+    r"(?s)'int' object is not iterable.*\w\[.*\]\(": (
+        "A grid is a tuple, even with one axis, and it is the comma that makes one: `kernel[(M,)](...)`."
+    ),
     r"(?s)('int' object is not iterable|array of size 1).*(_ptr\[|\[mask\])": (
         "Neither a pointer nor a tile can be indexed. Reach memory with `tl.load(ptr + offsets, mask=mask)` and "
         "`tl.store(ptr + offsets, values, mask=mask)`, and choose between lanes with `tl.where`."

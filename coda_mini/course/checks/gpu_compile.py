@@ -31,6 +31,16 @@ def compile_for_gpu(call: Callable[[], Any]) -> str:
     return f"It also compiles for a GPU ({CARD})."
 
 
+def kernel_refusal(call: Callable[[], Any]) -> str | None:
+    """Why the compiler refuses what `call` launches, on one line. None if it does not."""
+    try:
+        compile_for_gpu(call)
+    except Rejected as rejected:
+        line, _, reason = refusal(rejected.__cause__).strip().rpartition("\n")
+        return f"at `{line.strip()}`, {reason}" if line else reason
+    return None
+
+
 def _is_the_kernels_fault(error: Exception) -> bool:
     """The compiler fails with errors of many types, and so does a machine that lacks its tools or its disk space."""
     from triton import OutOfResources

@@ -1,5 +1,6 @@
 """Turns wrong values into a lesson: what differs, where, and, when the values make it clear, why."""
 
+import contextlib
 import reprlib
 from collections.abc import Sequence
 from typing import Any
@@ -40,6 +41,15 @@ def _known_mistake(trials: Sequence[Trial], failed: Trial) -> Mistake | None:
             except Rejected:
                 continue
     return suspects[0] if len(suspects) == 1 else None
+
+
+def fits_every_case(trials: Sequence[Trial], mistake: Mistake) -> bool:
+    """If not, the answer has a second fault, or it only happens to give the mistake's values in the first cases."""
+    for trial in trials:
+        with contextlib.suppress(Rejected):  # at other shapes, the same mistake may raise
+            if trial.shows(mistake) is False:
+                return False
+    return True
 
 
 def _describe(trial: Trial) -> Rejected:

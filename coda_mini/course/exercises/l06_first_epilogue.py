@@ -115,7 +115,7 @@ def _ago(position: Tensor, w: Tensor) -> Tensor:
     cases=CASES,
     inputs=_alibi_inputs,
     hints={
-        "raised": "The check passes `position`, `scale` and `slope` by name, so the epilogue needs a parameter for "
+        "wrong_inputs": "The check passes `position`, `scale` and `slope` by name, so the epilogue needs a parameter for "
         "each, with its kind. The keys' numbers are not passed: ask for them with a parameter of kind ColIndex.",
     },
 )

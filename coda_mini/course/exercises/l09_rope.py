@@ -155,7 +155,7 @@ def _by_runs(a: Tensor, w: Tensor, first: Lookup, second: Lookup, run: int) -> T
     cases=[{"M": 32, "N": 64, "K": 16}, {"M": 64, "N": 128, "K": 48}, {"M": 45, "N": 96, "K": 33}],
     inputs=_patch_inputs,
     hints={
-        "raised": "The check passes `down` and `across` by name, each as (table, positions), so the epilogue needs a "
+        "wrong_inputs": "The check passes `down` and `across` by name, each as (table, positions), so the epilogue needs a "
         "Table parameter for each. It takes `acc: Pair`, and returns a Pair.",
     },
 )

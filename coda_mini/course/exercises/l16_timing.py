@@ -85,7 +85,13 @@ def never_waited() -> float:
     return LAUNCH
 
 
-@exercise("impossible-claims", lesson=LESSON, points=2, form=Value())
+@exercise(
+    "impossible-claims",
+    lesson=LESSON,
+    points=2,
+    form=Value(),
+    hints={"": "Each claim has two limits: the time for its FLOPs, and the time for all its bytes. It must meet both."},
+)
 def impossible() -> set[str]:
     """Reject the impossible claims"""
     return {"A", "C", "D"}

@@ -67,7 +67,7 @@ def launches_for_show(x):
     ],
 )
 def test_a_launcher(answer, outcome, words):
-    verdict = evaluate(double(Launcher()), answer, 0)
+    verdict = evaluate(double(Launcher()), answer, 0, diagnoses=False)
     assert (verdict.cause or verdict.status) == outcome, str(verdict)
     assert words in str(verdict)
 

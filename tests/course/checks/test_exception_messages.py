@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 import triton
@@ -43,6 +45,26 @@ def slip(x_ptr, d, SLIP: tl.constexpr):
         x + tl.arange(0, 2)
     if SLIP == "tanh":
         tl.tanh(x)
+    if SLIP == "lerp":
+        torch.lerp(x, x, 0.5)
+    if SLIP == "math":
+        math.exp(x)
+    if SLIP == "start":
+        tl.arange(d, d + 4)
+    if SLIP == "max":
+        tl.max(x, 0.0)
+    if SLIP == "max of two":
+        tl.max(x, x)
+    if SLIP == "caret":
+        x ^ 2
+    if SLIP == "half a size":
+        tl.arange(0, x.shape[0] / 2)
+    if SLIP == "half a shape":
+        tl.reshape(x, (x.shape[0] / 2, 2))
+    if SLIP == "half an offset":
+        tl.load(x_ptr + d / 2)
+    if SLIP == "not loaded":
+        x * x_ptr
 
 
 @pytest.mark.parametrize(
@@ -64,6 +86,16 @@ def slip(x_ptr, d, SLIP: tl.constexpr):
         ("split", "tl.split(x)", "length 2"),
         ("shapes", "x + tl.arange(0, 2)", "differ in shape"),
         ("tanh", "tl.tanh(x)", "tl.sigmoid"),
+        ("lerp", "torch.lerp(x, x, 0.5)", "PyTorch's functions"),
+        ("math", "math.exp(x)", "Use Triton's"),
+        ("start", "tl.arange(d, d + 4)", "start + tl.arange"),
+        ("max", "tl.max(x, 0.0)", "`tl.maximum`"),
+        ("max of two", "tl.max(x, x)", "`tl.maximum`"),
+        ("caret", "x ^ 2", "exclusive or"),
+        ("half a size", "tl.arange(0, x.shape[0] / 2)", "`//`"),
+        ("half a shape", "tl.reshape(x, (x.shape[0] / 2, 2))", "`//`"),
+        ("half an offset", "tl.load(x_ptr + d / 2)", "`//`"),
+        ("not loaded", "x * x_ptr", "tl.load"),
     ],
 )
 def test_a_beginners_slip_gets_its_line_and_a_hint(name, line, hint):
@@ -80,6 +112,9 @@ def test_a_launch_without_a_grid():
     ("launcher", "hint"),
     [
         (lambda x: slip[len(x)](x, 4, ""), "A grid is a tuple"),
+        (lambda x: slip[(len(x))](x, 4, ""), "the comma"),
+        (lambda x: slip[(len(x) / 2,)](x, 4, ""), "`//`"),
+        (lambda x: x ^ 2, "exclusive or"),
         (lambda x: slip[(1,)](x, ""), "matched in order"),
         (lambda x: coda.gemm(x, x, None, x), "by name"),
         (lambda x: x - x.max(1), "`.values`"),

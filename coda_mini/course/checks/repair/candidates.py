@@ -7,9 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from coda_mini.course.checks.repair.edits import Edit, Editor
+from coda_mini.course.checks.repair import insertions, replacements, statement_edits
+from coda_mini.course.checks.repair.edits import LIKELY, Change, Edit, Scope, symbol_of
 from coda_mini.course.checks.repair.program import Definition
-from coda_mini.course.checks.repair.sorts import Sort, sort_of
+from coda_mini.course.checks.repair.sorts import Sort
 
 Repair = tuple[Edit, ...]  # one edit, or the same edit in several places
 
@@ -36,22 +37,63 @@ class Clues(NamedTuple):
 def candidates(sorts: Mapping[Definition, Mapping[str, Sort]], clues: Clues) -> list[Repair]:
     costs: dict[Edit, float] = {}
     for definition, variables in sorts.items():
-        distances, seen = _distances(definition, clues), set()
-        for edit in sorted(Editor(definition, variables).edits(), key=lambda edit: edit.rank):
-            if edit.text != definition.texts[edit.node] and (edit.node, edit.text) not in seen:
+        scope, distances, seen = Scope(definition, variables), _distances(definition, clues), set()
+        for edit in sorted(_edits(scope), key=lambda edit: edit.rank):
+            old, new = _words(definition.texts[edit.node]), _words(edit.text)
+            is_change = new != old or edit.slip == "wrong_brackets" or "\n" in edit.text
+            if is_change and (edit.node, edit.text) not in seen:
                 seen.add((edit.node, edit.text))
-                costs[edit] = edit.rank + distances.get(edit.node.lineno, 0) + _misfit(edit, variables, clues)
+                growth = 0.03 * max(0, len(new) - len(old))  # of two edits that work, the plainer says more
+                costs[edit] = edit.rank + growth + distances.get(edit.node.lineno, 0) + _misfit(edit, scope, clues)
     repairs = dict.fromkeys([*((edit,) for edit in costs), *_repeated(list(costs))])
-    return sorted(repairs, key=lambda repair: (min(costs[edit] for edit in repair), len(repair) > 1))
+    return sorted(repairs, key=lambda repair: min(costs[edit] for edit in repair) + 0.3 * (len(repair) > 1))
 
 
-def _misfit(edit: Edit, variables: Mapping[str, Sort], clues: Clues) -> float:
+def _edits(scope: Scope) -> Iterator[Edit]:
+    function = scope.definition.tree
+    annotations = [argument.annotation for argument in function.args.args] + [function.returns]
+    for part in [*function.body, *(annotations if scope.dialect == "epilogue" else [])]:
+        for node in ast.walk(part) if part else ():
+            if not isinstance(node, ast.stmt | ast.expr):
+                continue
+            if isinstance(node, ast.stmt):
+                changes = statement_edits.of_statement(scope, node)
+            elif part in annotations:
+                changes = statement_edits.of_annotation(scope, node)
+            else:
+                changes = _of_expression(scope, node)
+            yield from (Edit(scope.definition, node, *change) for change in changes)
+
+
+def _of_expression(scope: Scope, node: ast.expr) -> Iterator[Change]:
+    parent = scope.parents[node]
+    is_function = isinstance(parent, ast.Call) and parent.func is node
+    is_module = isinstance(parent, ast.Attribute) and isinstance(node, ast.Name) and not scope.is_variable(node)
+    is_assigned_to = isinstance(getattr(node, "ctx", None), ast.Store)
+    if is_assigned_to and isinstance(node, ast.Tuple):
+        yield from scope.swaps(node, node.elts)
+    if is_function or is_module or is_assigned_to or isinstance(node, ast.Starred) or _is_in_exponent(scope, node):
+        return
+    yield from replacements.of_expression(scope, node)
+    yield from insertions.of_expression(scope, node)
+
+
+def _is_in_exponent(scope: Scope, node: ast.AST) -> bool:
+    """Another value there could make a number that takes all the memory. Only its constants are edited."""
+    parent = scope.parents.get(node)
+    if parent is None or isinstance(node, ast.Constant | ast.UnaryOp):
+        return False
+    is_exponent = isinstance(parent, ast.BinOp) and symbol_of(parent) in ("**", "<<") and parent.right is node
+    return is_exponent or _is_in_exponent(scope, parent)
+
+
+def _misfit(edit: Edit, scope: Scope, clues: Clues) -> float:
     """How badly this sort of edit fits the failure."""
     misfit = 0.0
     if clues.passed_first_case:
         misfit += -1 if edit.slip in _HIDDEN_BY_EASY_CASES else 1
-    if edit.definition.dialect == "kernel" and clues.is_addressing is not None:
-        holds = sort_of(edit.node, variables).holds
+    if scope.in_kernel and clues.is_addressing is not None:
+        holds = scope.sort(edit.node).holds
         is_about_addresses = holds in ("pointers", "integers")
         is_about_values = holds == "floats" or (holds == "unknown" and edit.slip not in ("wrong_mask", "swapped"))
         misfit += 1.5 * (is_about_values if clues.is_addressing else is_about_addresses)
@@ -94,12 +136,12 @@ def _repeated(edits: list[Edit]) -> Iterator[Repair]:
         same[old, edit.text].append(edit)
         same[old, edit.text, around].append(edit)
         same[shape, place, new_words, frozenset(removed)].append(edit)
-        if not new_words and edit.text == _words(old)[0]:  # the same step too many, on different values
+        if edit.slip == "extra_step" and old.startswith(edit.text):  # the same step too many, on different values
             same[shape].append(edit)
-        if new_words & definition.unread:
+        if new_words & definition.unread or (edit.slip == "wrong_name" and edit.rank == LIKELY):
             twins[definition, shape, place].append(edit)
     yield from (tuple(group) for group in same.values() if len(group) > 1 and not _overlap(group))
-    for group in twins.values():  # each of two variables that are never read, in like places
+    for group in twins.values():  # two different names, in like places
         pairs = itertools.combinations(group, 2)
         yield from itertools.islice((pair for pair in pairs if not _overlap(pair)), 20)
 

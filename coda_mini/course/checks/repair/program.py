@@ -51,10 +51,14 @@ class Definition:
         return {node: ast.unparse(node) for node in ast.walk(self.tree)}
 
     @cached_property
+    def constants(self) -> list[str]:
+        """The notebook's own, such as EPS."""
+        return [name for name, value in self.namespace.items() if name.isupper() and type(value) is float]
+
+    @cached_property
     def variables(self) -> dict[str, int]:
         """Its parameters, its variables and the notebook's constants, each with the line that first sets it."""
-        constants = [name for name, value in self.namespace.items() if name.isupper() and type(value) is float]
-        lines = dict.fromkeys([*constants, *(argument.arg for argument in self.tree.args.args)], 0)
+        lines = dict.fromkeys([*self.constants, *(argument.arg for argument in self.tree.args.args)], 0)
         assigned = [node for node in self.texts if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
         for name in sorted(assigned, key=lambda name: name.lineno):
             lines.setdefault(name.id, name.lineno)

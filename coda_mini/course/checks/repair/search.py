@@ -74,16 +74,13 @@ def _edited(definition: Definition, repair: Repair) -> str:
 
 
 def _describe(repair: Repair) -> str:
-    changes = list(dict.fromkeys(map(_change_in_words, repair)))
+    changes = list(dict.fromkeys(_change_in_words(edit, repair) for edit in repair))
     functions = " and ".join(dict.fromkeys(f"`{edit.definition.name}`" for edit in repair))
     listed = ", and ".join(changes[:3]) + (", and so on" if len(changes) > 3 else "")
-    where = ", wherever it stands" if len(changes) < len(repair) else ""
-    return (
-        f"{SLIPS[repair[0].slip]} In {functions}, {listed}{where}. With that change, every case has the right values."
-    )
+    return f"{SLIPS[repair[0].slip]} In {functions}, {listed}. With that change, every case has the right values."
 
 
-def _change_in_words(edit: Edit) -> str:
+def _change_in_words(edit: Edit, repair: Repair) -> str:
     """The edit, with as much of the code around it as it takes to find the place."""
     definition, node = edit.definition, edit.node
     if isinstance(node, ast.For | ast.While) and edit.slip == "misplaced_line":
@@ -96,17 +93,18 @@ def _change_in_words(edit: Edit) -> str:
         return f"`{edit.text.splitlines()[-1].strip()}` should be added at the end"
 
     shown: ast.AST = node
-    while _needs_context(shown, definition) and not isinstance(
-        definition.parents[shown], ast.FunctionDef | ast.For | ast.While | ast.If | ast.arguments
-    ):
+    while _needs_context(shown, definition):
         shown = definition.parents[shown]
-    after = _same_place(shown, definition, ast.parse(_edited(definition, (edit,))).body[0])
+    after = _same_place(shown, definition, ast.parse(_edited(definition, repair)).body[0])
     return f"`{ast.unparse(shown)}` should be `{ast.unparse(after)}`"
 
 
 def _needs_context(node: ast.AST, definition: Definition) -> bool:
-    text = definition.texts[node]
-    return len(text) < 12 or definition.source.count(text) > 1 or isinstance(node, ast.keyword)
+    text, parent = definition.texts[node], definition.parents[node]
+    if isinstance(parent, ast.arguments) or "\n" in definition.texts[parent]:  # no more than a line is shown
+        return False
+    is_fragment = isinstance(node, ast.keyword | ast.Slice) or getattr(parent, "func", None) is node
+    return is_fragment or len(text) < 12 or definition.source.count(text) > 1
 
 
 def _same_place(node: ast.AST, definition: Definition, other_tree: ast.AST) -> Any:

@@ -21,7 +21,7 @@ class Sort(NamedTuple):
         return self.holds in ("integers", "floats", "unknown")
 
 
-UNKNOWN = Sort("unknown")
+UNKNOWN, TENSOR, INDICES, SIZE = Sort("unknown"), Sort("floats"), Sort("integers"), Sort("integers", is_scalar=True)
 
 
 @contextmanager
@@ -69,7 +69,7 @@ def sort_of(node: ast.AST, variables: Mapping[str, Sort]) -> Sort:
         case ast.UnaryOp(operand=inner) | ast.Attribute(value=inner, attr="T"):
             return sort_of(inner, variables)
         case ast.Subscript(value=ast.Attribute(attr="shape")):
-            return Sort("integers", True)
+            return SIZE
         case ast.Subscript(value=inner):
             sort = sort_of(inner, variables)
             return UNKNOWN if sort.holds == "other" else sort
