@@ -34,8 +34,10 @@ def diagnose(trials: Sequence[Trial], failed: Trial, verdict: Verdict) -> Verdic
         return dataclasses.replace(verdict, cause=slip.cause, hint=slip.hint) if slip else verdict
 
     findings = [finding for finding in (addresses, slip) if finding]
-    if not slip and verdict.cause != "raised":
+    if not slip and verdict.cause not in ("raised", "wrong_result"):
         findings = [*filter(None, [_attempt(explain_refusal, failed)]), *findings]
+    # A hint that goes by the pattern of the errors is a guess beside these, unless it is about the grid.
+    is_outdone = bool(slip) or (bool(findings) and verdict.cause not in (*_ABOUT_THE_GRID, *exercise.hints))
     for explain in (explain_hazard, partial(explain_difference, trials), explain_dependence):
         findings = findings or [*filter(None, [_attempt(explain, failed)])]
     if not findings:
@@ -45,7 +47,7 @@ def diagnose(trials: Sequence[Trial], failed: Trial, verdict: Verdict) -> Verdic
     is_instructors = verdict.cause in exercise.hints and is_learners(exercise.specification)
     if verdict.cause in ("raised", "inputs_changed"):  # these hints say why, and the slip says where
         hints.insert(0, verdict.hint)
-    elif is_instructors or (not slip and (verdict.cause in exercise.hints or verdict.cause in _ABOUT_THE_GRID)):
+    elif is_instructors or not is_outdone:
         hints.append(verdict.hint)
     return dataclasses.replace(verdict, cause=verdict.cause or findings[0].cause, hint=" ".join(hints).strip())
 

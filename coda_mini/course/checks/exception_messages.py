@@ -15,13 +15,15 @@ _OUT_OF_BOUNDS = (
 # A pattern sees the error's words and then the learner's line, since one error can come of several slips.
 _HINTS = {
     r"power of 2": "A tile's sides must be powers of two. Round up with `triton.next_power_of_2`, and mask the rest.",
+    r"(?s)arange's arguments must be.*[^/]/ ": "`/` gives a float, even of two integers. A tile's size needs `//`.",
     r"(?s)arange's arguments must be.*arange\(0,": "A tile's size must be an argument marked `tl.constexpr`.",
     r"arange's arguments must be": (
         "Both ends of `tl.arange` must be known when the kernel is compiled. Add the start afterwards: "
         "`start + tl.arange(0, TILE)`."
     ),
-    r"(?s)(\btensor\b|Triton|'(scalar|is_ptr)').*\n    .*\b(torch|F|np|math|coda)\.\w+\(": (
-        "PyTorch's functions do not work in a kernel, nor do those of `math` or `coda`. Use Triton's: `tl.exp`..."
+    r"(?s)(\btensor\b|Triton|array of size 1|'(scalar|is_ptr)').*\n    .*\b(torch|F|np|math|coda)\.\w+\(": (
+        "PyTorch's functions do not work in a kernel, nor do those of `math` or `coda`. Use Triton's, such as "
+        "`tl.arange`, `tl.exp` and `tl.sum`."
     ),
     r"(?s)(xor|\^|[iI]nteger|operand).*\n    .*\^": "In Python, `^` is exclusive or. For a square, write `x * x`.",
     r"(?s)\n    .*tl\.(max|min)\([^()]*, -?(\d+\.|[a-z_]\w*[,)])": (

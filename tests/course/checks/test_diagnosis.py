@@ -35,7 +35,7 @@ def verdict_of(id, old, new):
         ("zero-point", "p * wsum", "p / wsum", "p * wsum"),
         ("merge-attention", ".exp()", "", "torch.exp("),
         ("fold-the-mean", "return scaled -", "scaled -", "should be `return scaled -"),
-        ("top-two-margin", "first - second", "second - first", "In `merge`, `second - first` should be"),
+        ("top-two-margin", "first - second", "second - first", "changed places. In `merge`"),
         ("alibi-scores", "position - key", "key - position", "`key - position` should be `position - key`"),
         ("layernorm-swiglu", "+ bias[", "- bias[", "A sign is wrong"),
         ("cosine-classifier", "rsqrt", "sqrt", "In `to_cosines`, `coda.sqrt(sumsq)` should be `coda.rsqrt(sumsq)`"),
@@ -43,6 +43,7 @@ def verdict_of(id, old, new):
         ("softmax-rows", "other=-float", "other=float", "should be `-float('inf')`"),
         ("softmax-rows", "row * d + cols", "row * TILE + cols", "and `out_ptr + row * TILE` should be"),
         pytest.param("partial-rope", "v * cos + u", "v * cos - u", "should be `v * cos + u * sin`", marks=slow),
+        pytest.param("reglu-pairs", "tl.maximum", "tl.max", "should be `tl.maximum(gate, 0.0)`", marks=slow),
         pytest.param("peak-partials", "acc.shape[1]", "TILE_N", "should be `tl.cdiv(N, acc.shape[1])`", marks=slow),
         pytest.param("router-sums", "cols[None, :] < N", "acc != 0", "`tl.where(cols[None, :] < N,", marks=slow),
         pytest.param("lora-layer", "up_ptr, cols", "up_ptr, rows", "should be `load_tile(up_ptr, cols", marks=slow),
@@ -135,7 +136,7 @@ def test_an_answer_with_effects_is_not_run_again_and_again(monkeypatch):
 
 def test_the_search_prints_nothing_and_leaves_the_answer_as_it_was(capsys):
     answer = source_answer("def f(n):\n    print(n)\n    return 7 * n - 100")
-    assert "`7 * n - 100` should be `7 * n + 100`" in evaluate(count_to(), answer, 0).hint
+    assert "should be `return 7 * n + 100`" in evaluate(count_to(), answer, 0).hint
     assert capsys.readouterr().out == "5\n"
     assert answer(1) == -93
 

@@ -51,8 +51,6 @@ def slip(x_ptr, d, SLIP: tl.constexpr):
         math.exp(x)
     if SLIP == "start":
         tl.arange(d, d + 4)
-    if SLIP == "max":
-        tl.max(x, 0.0)
     if SLIP == "max of two":
         tl.max(x, x)
     if SLIP == "caret":
@@ -89,7 +87,6 @@ def slip(x_ptr, d, SLIP: tl.constexpr):
         ("lerp", "torch.lerp(x, x, 0.5)", "PyTorch's functions"),
         ("math", "math.exp(x)", "Use Triton's"),
         ("start", "tl.arange(d, d + 4)", "start + tl.arange"),
-        ("max", "tl.max(x, 0.0)", "`tl.maximum`"),
         ("max of two", "tl.max(x, x)", "`tl.maximum`"),
         ("caret", "x ^ 2", "exclusive or"),
         ("half a size", "tl.arange(0, x.shape[0] / 2)", "`//`"),

@@ -52,7 +52,9 @@ def test_an_output_may_reach_the_inputs_device_in_any_way(allocation, no_compili
 
 def test_a_kernel_that_calls_a_plain_function_fails():
     source = solution(catalog()["blend-vectors"])
-    changed = "def mix(x, y, t):\n    return (1 - t) * x + t * y\n" + source.replace("(1 - t) * x + t * y", "mix(x, y, t)")
+    changed = "def mix(x, y, t):\n    return (1 - t) * x + t * y\n" + source.replace(
+        "(1 - t) * x + t * y", "mix(x, y, t)"
+    )
     verdict = verdict_of("blend-vectors", source, changed)
     assert verdict.cause == "does_not_compile" and "@triton.jit" in verdict.hint, str(verdict)
 
