@@ -36,7 +36,7 @@ def _launch_gradient(kernel: Any, dz: Tensor, x: Tensor, M: int, N: int, K: int)
     hints={
         "out_of_bounds": "Both matrices have one row for each token, so `ks` picks their rows: a row of dz is M long, "
         "and a row of x is N long. Each load needs a mask on both axes, with ks < K among them. Put each "
-        "condition in brackets and join them with `&`: Python's `and` keeps only one.",
+        "condition in brackets and join them with `&`.",
     },
 )
 def gradient_kernel(dz: Tensor, x: Tensor) -> Tensor:

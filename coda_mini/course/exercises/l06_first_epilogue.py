@@ -115,8 +115,8 @@ def _ago(position: Tensor, w: Tensor) -> Tensor:
     cases=CASES,
     inputs=_alibi_inputs,
     hints={
-        "wrong_inputs": "The check passes `position`, `scale` and `slope` by name, so the epilogue needs a parameter for "
-        "each, with its kind. The keys' numbers are not passed: ask for them with a parameter of kind ColIndex.",
+        "wrong_inputs": "The check passes `position`, `scale` and `slope` by name, so the epilogue needs a parameter "
+        "for each, with its kind. The keys' numbers are not passed: ask for them with a parameter of kind ColIndex.",
     },
 )
 def alibi(a: Tensor, w: Tensor, position: Tensor, scale: float, slope: float) -> Tensor:

@@ -155,8 +155,8 @@ def _by_runs(a: Tensor, w: Tensor, first: Lookup, second: Lookup, run: int) -> T
     cases=[{"M": 32, "N": 64, "K": 16}, {"M": 64, "N": 128, "K": 48}, {"M": 45, "N": 96, "K": 33}],
     inputs=_patch_inputs,
     hints={
-        "wrong_inputs": "The check passes `down` and `across` by name, each as (table, positions), so the epilogue needs a "
-        "Table parameter for each. It takes `acc: Pair`, and returns a Pair.",
+        "wrong_inputs": "The check passes `down` and `across` by name, each as (table, positions), so the epilogue "
+        "needs a Table parameter for each. It takes `acc: Pair`, and returns a Pair.",
     },
 )
 def patch_rope(a: Tensor, w: Tensor, down: Lookup, across: Lookup) -> Tensor:
