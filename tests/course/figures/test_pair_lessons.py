@@ -26,7 +26,7 @@ def test_meeting_counts_the_gates_that_share_a_tile_with_their_up(run, width, me
 
 
 def test_only_the_distance_changes_the_dials_score():
-    make_table, rope, _ = functions_of("09_rope", "make_table", "rope", "turn")
+    make_table, rope, _ = functions_of("09_rope", "make_table", "rope", "rotate")
     table, x = make_table(1200, 8), torch.tensor([1.0, 0.0] * 4)
     explorer = rotation.dials(x, x, lambda vector, position: rope(vector[None], table, [position]))
     explorer.controls["position"].value = 1000
@@ -38,7 +38,7 @@ def test_only_the_distance_changes_the_dials_score():
 @pytest.mark.slow
 def test_the_lessons_halves_are_those_of_transformers():
     llama = pytest.importorskip("transformers.models.llama.modeling_llama")
-    make_table, rope_halves, _ = functions_of("09_rope", "make_table", "rope_halves", "turn")
+    make_table, rope_halves, _ = functions_of("09_rope", "make_table", "rope_halves", "rotate")
     q, positions = torch.randn(30, 3, 64), torch.randint(50, (30,))
     angles = llama.LlamaRotaryEmbedding(llama.LlamaConfig(hidden_size=192, num_attention_heads=3))(q, positions[None])
     theirs, _ = llama.apply_rotary_pos_emb(q[None], q[None], *angles, unsqueeze_dim=2)
