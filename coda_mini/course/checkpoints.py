@@ -1,12 +1,16 @@
 """The real models that lessons run, and a small random one in their place when there is no network."""
 
 import contextlib
+import functools
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from coda_mini.wrapping import COLUMNS
 
 _FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
 _PATIENCE = 3  # seconds to wait for the hub's first answer
@@ -88,6 +92,7 @@ def load(
 def _fetch(name: str) -> str | None:
     """The model's folder, downloaded if need be, or None if the hub does not give it."""
     import huggingface_hub as hub
+    from tqdm.std import tqdm
 
     cached = [hub.try_to_load_from_cache(name, file) for file in _FILES]
     if all(isinstance(path, str) for path in cached):
@@ -95,7 +100,10 @@ def _fetch(name: str) -> str | None:
     try:
         # The hub's client retries for minutes, so one short request first finds out whether anyone is there.
         hub.get_session().head(hub.hf_hub_url(name, _FILES[0]), timeout=_PATIENCE)
-        return hub.snapshot_download(name, allow_patterns=_FILES)
+        # In a notebook the hub's own bars are widgets, which a saved notebook cannot show. These are text.
+        text_bar: Any = functools.partial(tqdm, leave=False, ncols=COLUMNS, file=sys.stdout)
+        paths = [hub.hf_hub_download(name, file, tqdm_class=text_bar) for file in _FILES]
+        return paths[0].removesuffix(_FILES[0])
     except Exception:  # its errors differ from one version and HTTP library to the next, and the remedy is the same
         return None
 
@@ -114,10 +122,13 @@ def _random_model(transformers: Any, checkpoint: Checkpoint) -> Any:
 
 @contextlib.contextmanager
 def _quiet(transformers: Any) -> Iterator[None]:
-    """transformers would list every weight of the layers that are left out."""
-    before = transformers.logging.get_verbosity()
+    """transformers would list every weight of the layers that are left out, and show a widget as it loads the rest."""
+    before, had_bars = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
     transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     try:
         yield
     finally:
         transformers.logging.set_verbosity(before)
+        if had_bars:
+            transformers.logging.enable_progress_bar()

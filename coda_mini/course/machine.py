@@ -2,10 +2,11 @@
 
 import importlib
 import platform
-import textwrap
 from dataclasses import dataclass
 
 import torch
+
+from coda_mini.wrapping import wrapped
 
 # The block that the course measures, and that the recorded timings are for.
 TOKENS, D, FFN = 16_384, 2048, 8192
@@ -32,7 +33,7 @@ class TritonMissing(ImportError):
 
     def _render_traceback_(self) -> list[str]:
         # IPython shows these lines in place of a traceback, which would only bury them.
-        return textwrap.wrap(str(self), 100)
+        return wrapped(str(self)).splitlines()
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,7 +63,7 @@ class Machine:
             f"{self.name}, with PyTorch {torch.__version__} and {triton}",
             f"{self.tokens:,} tokens, d {self.d}, ffn {self.ffn}, {str(self.dtype).removeprefix('torch.')}",
         ]
-        return "\n".join(lines + [textwrap.fill(note, 100) for note in self.notes])
+        return "\n".join(lines + [wrapped(note) for note in self.notes])
 
 
 def detect(*, needs_triton: bool = False) -> Machine:

@@ -2,19 +2,36 @@
 
 import contextlib
 import dataclasses
+import site
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from coda_mini.paths import PACKAGE
+from coda_mini.wrapping import wrapped
+
 Program = tuple[int, int, int]
 
 
-class OutOfBounds(IndexError):
+class _KernelError(Exception):
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of a traceback: the message, then the user's own lines, the kernel's first."""
+        libraries = (f"{PACKAGE}/", *site.getsitepackages())
+        own = [frame for frame in traceback.extract_tb(self.__traceback__) if not frame.filename.startswith(libraries)]
+        lines = [wrapped(f"{type(self).__name__}: {self}")]
+        for frame in reversed(own):
+            place = "the cell" if frame.name == "<module>" else f"`{frame.name}`"
+            lines.append(f"\nIn {place}, line {frame.lineno}:\n    {frame.line}")
+        return lines
+
+
+class OutOfBounds(_KernelError, IndexError):
     """A kernel read or wrote outside the tensor that its pointer came from."""
 
 
-class MissingFeature(NotImplementedError):
+class MissingFeature(_KernelError, NotImplementedError):
     """The interpreter lacks something that a compiled kernel has. The message names it; the kernel may be right."""
 
 

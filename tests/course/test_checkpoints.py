@@ -18,7 +18,7 @@ def offline(monkeypatch):
 
     monkeypatch.setattr(hub, "try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr(hub, "get_session", Session)
-    monkeypatch.setattr(hub, "snapshot_download", lambda *_, **__: pytest.fail("would retry for minutes"))
+    monkeypatch.setattr(hub, "hf_hub_download", lambda *_, **__: pytest.fail("would retry for minutes"))
 
 
 @pytest.fixture

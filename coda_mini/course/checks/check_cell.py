@@ -7,12 +7,13 @@ from coda_mini.course.checks.discovery import find_exercise
 from coda_mini.course.checks.evaluation import evaluate
 from coda_mini.course.checks.progress import record_progress
 from coda_mini.course.checks.spec import Exercise
+from coda_mini.wrapping import wrapped
 
 
 class _Message(Exception):
     def _render_traceback_(self) -> list[str]:
         """IPython shows these lines in place of a traceback, which would hold only the checker's own frames."""
-        return str(self).splitlines()
+        return [wrapped(line) for line in str(self).splitlines()]
 
 
 class CheckFailed(_Message, AssertionError):
@@ -50,4 +51,4 @@ def check(exercise: str | Exercise, answer: Any) -> None:
         raise CheckFault(f"{exercise.id} could not be checked. {verdict}")
     if verdict.status == "wrong":
         raise CheckFailed(f"✗ {exercise.id}: not right yet.\n\n{verdict}")
-    print(f"✓ {exercise.id}: passed, {exercise.points} point{'s' * (exercise.points != 1)}. {verdict}")
+    print(wrapped(f"✓ {exercise.id}: passed, {exercise.points} point{'s' * (exercise.points != 1)}. {verdict}"))

@@ -1,6 +1,5 @@
 """What a check concludes."""
 
-import textwrap
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -21,7 +20,7 @@ class Verdict:
     error_map: str = ""
 
     def __str__(self) -> str:
-        hint = textwrap.fill(f"Hint: {self.hint}", 100, break_on_hyphens=False) if self.hint else ""
+        hint = f"Hint: {self.hint}" if self.hint else ""
         return "\n\n".join(part for part in (self.message, self.error_map, hint) if part)
 
 

@@ -18,7 +18,7 @@ def test_a_pass_prints_one_line_and_is_recorded(capsys, monkeypatch, tmp_path):
 def test_a_failure_shows_its_message_and_no_traceback():
     with pytest.raises(CheckFailed) as wrong:
         coda.check("softmax-saving", lambda *_: (1.0, 1.0))
-    assert "\n".join(wrong.value._render_traceback_()) == str(wrong.value)
+    assert " ".join(wrong.value._render_traceback_()).split() == str(wrong.value).split()
     assert "out[0] is 1, and should be" in str(wrong.value)
     with pytest.raises(Unattempted) as blank:
         coda.check("softmax-saving", ...)
