@@ -51,6 +51,7 @@ class Contents:
 
     lessons: tuple[Lesson, ...]
     scores: Mapping[str, tuple[int, int]]  # exercises passed and set, for each lesson that has some
+    progress_file: Path | None = None  # where the scores came from, if any exercise has been tried
 
     def _needs(self, lesson: Lesson) -> str:
         present = {other.number for other in self.lessons}
@@ -62,11 +63,22 @@ class Contents:
         passed, total = self.scores[lesson.stem]
         return f"{passed} of {total}" + " ✓" * (passed == total)
 
+    def _whose_progress(self) -> list[str]:
+        """Lines to end on. Without them, a new copy of the course would seem to have exercises passed in it."""
+        if self.progress_file is None:
+            return []
+        return [
+            "",
+            "This is the progress of your account on this computer, from every copy of the course that you have "
+            f"worked in. To start from nothing, delete `{self.progress_file}`.",
+        ]
+
     def __repr__(self) -> str:
-        return "\n".join(
+        lines = [
             f"{lesson.number:3} {lesson.title:26} {lesson.minutes:2} min  {self._score(lesson)}".rstrip()
             for lesson in self.lessons
-        )
+        ]
+        return "\n".join(lines + self._whose_progress())
 
     def _repr_markdown_(self) -> str:
         lines = ["| | Lesson | You will | Minutes | After | Exercises passed |", "|:--|:--|:--|--:|:--|:--|"]
@@ -75,12 +87,13 @@ class Contents:
             score = self._score(lesson) and f"[{self._score(lesson)}](../exercises/{lesson.stem}.ipynb)"
             cells = (lesson.number, title, lesson.outcome, str(lesson.minutes), self._needs(lesson), score)
             lines.append(f"| {' | '.join(cells)} |")
-        return "\n".join(lines)
+        return "\n".join(lines + self._whose_progress())
 
 
 def contents(folder: Path = SOURCE) -> Contents:
     """The lessons that the course in `folder` holds, with this learner's progress."""
-    from coda_mini.course.checks import catalog, read_progress
+    from coda_mini.course.checks import catalog
+    from coda_mini.course.checks.progress import progress_path, read_progress
 
     progress = read_progress()
     scores: dict[str, tuple[int, int]] = {}
@@ -88,4 +101,5 @@ def contents(folder: Path = SOURCE) -> Contents:
         if (folder / "exercises" / f"{exercise.lesson}.ipynb").exists():
             passed, total = scores.get(exercise.lesson, (0, 0))
             scores[exercise.lesson] = passed + (progress.get(exercise.id) == "passed"), total + 1
-    return Contents(tuple(one for one in LESSONS if (folder / "lessons" / f"{one.stem}.ipynb").exists()), scores)
+    present = tuple(one for one in LESSONS if (folder / "lessons" / f"{one.stem}.ipynb").exists())
+    return Contents(present, scores, progress_path() if progress else None)

@@ -57,6 +57,11 @@ def test_the_table_links_what_exists_and_shows_progress(tmp_path, monkeypatch):
     assert f"[1 of {len(ids)}](../exercises/{stem}.ipynb)" in table._repr_markdown_()
     assert "exercises/07" not in table._repr_markdown_() and f"1 of {len(ids)}" in repr(table)
 
+    for shown in (repr(table), table._repr_markdown_()):
+        assert "from every copy of the course" in shown and str(progress) in shown
+    progress.unlink()
+    assert str(tmp_path) not in contents(tmp_path)._repr_markdown_(), "the stored table names no machine"
+
 
 def test_the_first_lessons_pictures_count_what_pytorch_moves():
     tokens, d, ffn = 3, start.D, start.FFN
