@@ -75,18 +75,31 @@ def open_notebook(path: Path, *, dark: bool = False) -> Iterator[Page]:
         write_atomically(root / "notebooks" / path.name, path.read_bytes())
         for picture in path.parent.parent.glob("docs/**/*.[ps][nv]g"):
             write_atomically(root / picture.relative_to(path.parent.parent), picture.read_bytes())
-        command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"]
-        command += ["--expose-app-in-browser", "--LabApp.extension_manager=readonly"]
-        with serve(command, root, home, dark) as server, sync_playwright() as playwright:
+        with serve(lab_command(root), root, home, dark) as server, sync_playwright() as playwright:
             page = launch_chromium(playwright).new_page(viewport={"width": 1280, "height": 1400})
-            page.set_default_timeout(START_SECONDS * 1000)
-            page.goto(f"{server['url']}doc/tree/notebooks/{path.name}?token={server['token']}")
-            page.wait_for_function(
-                f"window.jupyterapp && {NOTEBOOK}?.sessionContext?.session?.kernel?.status === 'idle'"
-            )
+            visit(page, server, f"doc/tree/notebooks/{path.name}")
             page.evaluate("window.jupyterapp.restored.then(() => window.jupyterapp.shell.collapseLeft())")
-            page.locator("#jupyterlab-splash").wait_for(state="detached")
             yield page
+
+
+def lab_command(root: Path) -> list[str]:
+    """The command for the course's JupyterLab on `root`, on any free port, with its application open to scripts."""
+    extra = ["--port=0", "--expose-app-in-browser", "--LabApp.extension_manager=readonly"]
+    start = f"lab.launch(Path(sys.argv[1]), '', port=None, browser=False, extra={extra})"
+    imports = "import sys; from pathlib import Path; from coda_mini.workshop import lab"
+    return [sys.executable, "-P", "-c", f"{imports}; {start}", str(root)]
+
+
+def visit(page: Page, server: dict[str, str], address: str) -> None:
+    """Go to a notebook, at an address such as lab/tree/lessons/talk.ipynb, and wait for its kernel."""
+    page.set_default_timeout(START_SECONDS * 1000)
+    page.goto(f"{server['url']}{address}?token={server['token']}")
+    wait_for_kernel(page)
+
+
+def wait_for_kernel(page: Page) -> None:
+    page.wait_for_function(f"window.jupyterapp && {NOTEBOOK}?.sessionContext?.session?.kernel?.status === 'idle'")
+    page.locator("#jupyterlab-splash").wait_for(state="detached")
 
 
 def run_all(page: Page) -> list[str]:

@@ -1,6 +1,6 @@
 """JupyterHub's configuration for a room. `coda-mini hub start` uses it, and its options override it."""
 
-from coda_mini.workshop import course_copy, hub
+from coda_mini.workshop import course_copy, hub, lab
 
 c = get_config()  # type: ignore[name-defined]  # noqa: F821  (JupyterHub provides it)
 
@@ -13,8 +13,5 @@ c.Authenticator.allowed_groups = {hub.GROUP}
 c.Spawner.notebook_dir = f"~/{course_copy.DEFAULT_FOLDER}"
 c.Spawner.default_url = f"/lab/tree/{course_copy.FIRST_LESSON}"
 c.Spawner.http_timeout = 120  # a whole room logs in at once
-c.Spawner.environment = {"OMP_NUM_THREADS": "1"}  # or each learner's PyTorch would take every core
-c.Spawner.args = [
-    "--FileContentsManager.pre_save_hook=coda_mini.course.figures.widget_snapshot.keep_pictures",
-    "--LabApp.extension_manager=readonly",
-]
+c.Spawner.environment = {"OMP_NUM_THREADS": "1", **lab.VARIABLES}  # or each learner's PyTorch would take every core
+c.Spawner.args = [*lab.OPTIONS, "--LabApp.extension_manager=readonly"]

@@ -54,7 +54,6 @@ def prepare_jupyter() -> list[str]:
         f"--LabApp.workspaces_dir={home / 'workspaces'}",
         f"--LabApp.extra_labextensions_path={EXTENSIONS}",
         "--LabApp.extension_manager=readonly",  # the usual one asks PyPI for its list
-        "--LabApp.cache_files=False",  # or after an upgrade the browser would mix our old scripts with the new
     ]
 
 

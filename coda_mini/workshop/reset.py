@@ -11,6 +11,7 @@ from coda_mini.workshop.folder_lock import sole_use_of
 from coda_mini.workshop.notebook_io import Notebook, NotebookError
 from coda_mini.workshop.open_notebooks import is_open
 from coda_mini.workshop.restore_cells import restore
+from coda_mini.wrapping import wrapped
 
 _ONLY_A_CALL_OF_STUB = re.compile(r"""\s*(\w+\.)?stub\(["'][^"'\n]*["']\)\s*""")
 _STUB_GIVEN = """\
@@ -30,7 +31,7 @@ class UnknownExercise(course_copy.WorkspaceError):
 
     def _render_traceback_(self) -> list[str]:
         """IPython shows these lines in place of a traceback."""
-        return str(self).splitlines()
+        return wrapped(str(self)).splitlines()
 
 
 def stub(exercise: str) -> None:

@@ -8,9 +8,11 @@ import ast
 import itertools
 import re
 import secrets
+import symtable
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 from coda_mini.workshop import stubs
 from coda_mini.workshop.notebook_io import Cell, Notebook
@@ -28,7 +30,7 @@ class _Piece:
     text: str
     is_code: bool = True
 
-    @property
+    @cached_property
     def defines(self) -> set[str]:
         found = _DEFINITION.search(self.text) if self.is_code else None
         return set(re.findall(r"\w+", found[1] or found[2])) if found else set()
@@ -37,8 +39,18 @@ class _Piece:
     def checks(self) -> str | None:
         return stubs.checked_id({"cell_type": "code", "source": self.text}) if self.is_code else None
 
-    def mentions(self, names: set[str]) -> bool:
-        return self.is_code and not names.isdisjoint(re.findall(r"\w+", self.text))
+    @cached_property
+    def uses(self) -> set[str]:
+        """The global names that it reads. If it is not valid Python, then every word in it."""
+        try:
+            return _globals_read(symtable.symtable(self.text, "<cell>", "exec")) if self.is_code else set()
+        except (SyntaxError, ValueError):
+            return set(re.findall(r"\w+", self.text))
+
+
+def _globals_read(scope: symtable.SymbolTable) -> set[str]:
+    names = {symbol.get_name() for symbol in scope.get_symbols() if symbol.is_global() and symbol.is_referenced()}
+    return names.union(*map(_globals_read, scope.get_children()))
 
 
 def restore(notebook: Notebook, fresh: Notebook, exercise: stubs.Exercise) -> None:
@@ -96,8 +108,8 @@ def _answer(pieces: list[_Piece], check: _Piece | None, exercise: stubs.Exercise
     others_names = course_names - _names_in(stub)
 
     def is_needed_outside(part: Collection[_Piece], piece: _Piece) -> bool:
-        is_mentioned = any(other.mentions(piece.defines) for other in pieces if other not in part)
-        return bool(is_mentioned or piece.checks or piece.defines & others_names)
+        is_used = any(other.uses & piece.defines for other in pieces if other not in part)
+        return bool(is_used or piece.checks or piece.defines & others_names)
 
     in_its_cell = [piece for piece in pieces if _same_id(piece.cell, exercise.answer)]
     above_check = pieces[: pieces.index(check)] if check else pieces
@@ -110,7 +122,7 @@ def _answer(pieces: list[_Piece], check: _Piece | None, exercise: stubs.Exercise
     answer = _parts_of_stub(nearby, stub)
     # A stub may ask for helpers, such as epilogues, that the learner names. They go too, unless other code needs them.
     for helper in reversed(nearby):
-        is_used = any(piece.mentions(helper.defines) for piece in answer)
+        is_used = any(piece.uses & helper.defines for piece in answer)
         if is_used and not is_needed_outside({*answer, helper}, helper):
             answer.add(helper)
     return [piece for piece in nearby if piece in answer]
