@@ -46,13 +46,11 @@ class Builder(Arithmetic):
         self.touched = addresses, lanes, regions
         return addresses, lanes
 
-    def create_masked_load(
-        self, pointers: Any, mask: Any, other: Any, cache_modifier: Any, eviction_policy: Any, is_volatile: bool
-    ) -> Any:
+    def create_masked_load(self, pointers: Any, mask: Any, other: Any, *hints: Any, **named_hints: Any) -> Any:
         addresses, lanes = self._check(pointers, mask, write=False)
         element = pointers.dtype.element_ty
         loaded = _load(addresses, lanes, np.zeros(lanes.shape, numpy_dtype(element)) if other is None else other.data)
-        if is_volatile:
+        if is_volatile(*hints, **named_hints):
             self._count_poll(addresses, loaded)
         return TensorHandle(loaded, element)
 
@@ -118,6 +116,11 @@ class Builder(Arithmetic):
     def create_inline_asm(self, assembly: str, constraints: str, operands: list[Any], results: Any, *_: Any) -> Any:
         result = self.run_inline_asm(assembly, operands, results)
         return types.SimpleNamespace(get_result=lambda index: result)
+
+
+def is_volatile(*hints: Any, **named_hints: Any) -> bool:
+    """The last of a load's hints, whose number depends on the version of Triton."""
+    return bool(named_hints["is_volatile"] if named_hints else hints[-1])
 
 
 def _load(addresses: np.ndarray, mask: np.ndarray, other: np.ndarray) -> np.ndarray:

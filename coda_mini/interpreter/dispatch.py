@@ -45,6 +45,8 @@ def install() -> None:
 
 def _run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
     """Stands in for `JITFunction.run`, which every launch goes through."""
+    if warmup and not _has_gpu():
+        return None  # nothing to compile for, as in Triton's own interpreter
     on_gpu = warmup or _needs_gpu((*args, *kwargs.values()))
     if on_gpu and isinstance(kernel, JITFunction):
         compiled = _run_on_gpu(kernel, *args, grid=grid, warmup=warmup, **kwargs)
@@ -82,7 +84,11 @@ def _needs_gpu(values: tuple[Any, ...]) -> bool:
         if not getattr(tensor, "is_cpu", False):
             return True
         found = True
-    return not found and not gpus.compile_target.get() and triton.backends.backends["nvidia"].driver.is_active()
+    return not found and not gpus.compile_target.get() and _has_gpu()
+
+
+def _has_gpu() -> bool:
+    return any(backend.driver.is_active() for backend in triton.backends.backends.values())
 
 
 def _run_autotuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 from triton.runtime.interpreter import TensorHandle
 
 from coda_mini.interpreter import undefined
-from coda_mini.interpreter.builder import Builder
+from coda_mini.interpreter.builder import Builder, is_volatile
 from coda_mini.interpreter.launch_trace import Hazard
 from coda_mini.interpreter.races import Event, Kind, find_races
 from coda_mini.interpreter.syntax import Line, current_line
@@ -25,12 +25,11 @@ class WatchedBuilder(Builder):
     def branch_on(self, condition: Any) -> None:
         self._require_defined(condition, "a condition or a loop's bound")
 
-    def create_masked_load(
-        self, pointers: Any, mask: Any, other: Any, cache_modifier: Any, eviction_policy: Any, is_volatile: bool
-    ) -> Any:
-        loaded = super().create_masked_load(pointers, mask, other, cache_modifier, eviction_policy, is_volatile)
-        event = self._note(Kind.VOLATILE_LOAD if is_volatile else Kind.LOAD, pointers, mask, loaded)
-        event.acquires = event.result_is_used = is_volatile
+    def create_masked_load(self, pointers: Any, mask: Any, other: Any, *hints: Any, **named_hints: Any) -> Any:
+        loaded = super().create_masked_load(pointers, mask, other, *hints, **named_hints)
+        volatile = is_volatile(*hints, **named_hints)
+        event = self._note(Kind.VOLATILE_LOAD if volatile else Kind.LOAD, pointers, mask, loaded)
+        event.acquires = event.result_is_used = volatile
         if other is None and not event.mask.all():
             load = event.line, self.memory.name_of(int(pointers.data.flat[0]))
             origin = self.origins.setdefault(load, len(self.origins) + 1)
@@ -51,6 +50,11 @@ class WatchedBuilder(Builder):
         old = super().create_atomic_cas(pointers, expected, value, sem, scope)
         self._require_defined(expected, "the value that an atomic expects")
         return _AtomicResult(old, self._note(Kind.ATOMIC, pointers, None, value), sem, scope)
+
+    def create_atomic_store(self, pointers: Any, value: Any, mask: Any, sem: Any, scope: Any) -> None:
+        """From Triton 3.9, whose interpreter takes it for a plain store."""
+        super().create_masked_store(pointers, value, mask)
+        _set_ordering(self._note(Kind.ATOMIC, pointers, mask, value), sem, scope)
 
     def _note(self, kind: Kind, pointers: Any, mask: Any, value: Any) -> Event:
         """Log the access that was just made, and check that nothing undefined took part in it."""
@@ -81,14 +85,18 @@ class WatchedBuilder(Builder):
             )
 
 
+def _set_ordering(event: Event, sem: Any, scope: Any) -> None:
+    reaches_other_programs = scope.name != "CTA"
+    event.acquires = reaches_other_programs and "ACQUIRE" in sem.name
+    event.releases = reaches_other_programs and "RELEASE" in sem.name
+
+
 class _AtomicResult(TensorHandle):
     """What an atomic returns. It tells its event how the atomic synchronises, and whether the kernel looks at it."""
 
     def __init__(self, old: Any, event: Event, sem: Any, scope: Any) -> None:
-        self.old, self.event, self.dtype, self.attr = old, event, old.dtype, {}
-        reaches_other_programs = scope.name != "CTA"
-        event.acquires = reaches_other_programs and "ACQUIRE" in sem.name
-        event.releases = reaches_other_programs and "RELEASE" in sem.name
+        self.old, self.event, self.dtype, self.attr = old, event, old.dtype, old.attr
+        _set_ordering(event, sem, scope)
 
     @property
     def data(self) -> np.ndarray:
@@ -100,22 +108,27 @@ class _AtomicResult(TensorHandle):
         self.old.data = data
 
 
-def _taking_addresses(operation: Any) -> Any:
-    """Block pointers and descriptors work out their addresses from scalars, out of the builder's sight."""
+def _checking_scalars(operation: Any) -> Any:
+    """Block pointers and descriptors work out their addresses from a base and lists of scalars, out of our sight."""
 
     def checked(builder: WatchedBuilder, *operands: Any, **options: Any) -> Any:
         for operand in operands:
-            for x in operand if isinstance(operand, list) else [operand]:
-                if isinstance(operand, list) or (isinstance(x, TensorHandle) and x.dtype.is_ptr()):
-                    builder._require_defined(x, "an address")
+            is_base = isinstance(operand, TensorHandle) and operand.dtype.is_ptr()
+            for scalar in operand if isinstance(operand, list) else [operand] if is_base else []:
+                builder._require_defined(scalar, "an address")
         return operation(builder, *operands, **options)
 
     return checked
 
 
-for _method in dir(Builder):
-    _name, _operation = _method.removeprefix("create_"), getattr(WatchedBuilder, _method)
-    if any(word in _name for word in ("descriptor", "block_ptr", "advance")):
-        setattr(WatchedBuilder, _method, _taking_addresses(_operation))
-    elif _name == "run_inline_asm" or (_name != _method and not any(x in _name for x in ("load", "store", "atomic"))):
-        setattr(WatchedBuilder, _method, undefined.following(_name, _operation))
+def _watch_every_operation() -> None:
+    """Whatever operations this version of Triton has, so that none lets an undefined element through unseen."""
+    for method in [*(name for name in dir(Builder) if name.startswith("create_")), "run_inline_asm"]:
+        operation = getattr(WatchedBuilder, method)
+        if any(word in method for word in ("descriptor", "block_ptr", "advance")):
+            setattr(WatchedBuilder, method, _checking_scalars(operation))
+        elif not any(word in method for word in ("load", "store", "atomic")):  # those end in the methods above
+            setattr(WatchedBuilder, method, undefined.following(method.removeprefix("create_"), operation))
+
+
+_watch_every_operation()

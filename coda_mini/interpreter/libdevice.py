@@ -91,7 +91,7 @@ _FUNCTIONS: dict[str, Function] = {
 _TYPE_MARKS = ("", ""), ("", "f"), ("", "d"), ("f", ""), ("d", ""), ("u", ""), ("", "ll"), ("ll", ""), ("ll", "f")
 _BY_SYMBOL = {f"{before}{name}{after}": f for before, after in _TYPE_MARKS[::-1] for name, f in _FUNCTIONS.items()}
 _BY_SYMBOL["fdividef"] = np.divide
-_ROUNDINGS = {"rn": np.rint, "rz": np.trunc, "rd": np.floor, "ru": np.ceil}
+_ROUNDINGS: dict[str, Function] = {"rn": np.rint, "rz": np.trunc, "rd": np.floor, "ru": np.ceil}
 
 
 def call(symbol: str, operands: list[np.ndarray], dtype: np.dtype) -> np.ndarray:

@@ -96,3 +96,20 @@ class Arithmetic(InterpreterBuilder):
         dtype = np.float32 if acc.dtype.is_fp16() else acc.data.dtype
         product = np.matmul(a.data.astype(dtype, copy=False), b.data.astype(dtype, copy=False))
         return TensorHandle((product + acc.data).astype(acc.data.dtype, copy=False), acc.dtype)
+
+    def create_dot_scaled(self, *operands: Any) -> Any:
+        """Triton's interpreter has this from 3.9, and decodes its narrow operands from their bits."""
+        as_bits = [TensorHandle(bits(x.data), x.dtype) if _is_narrow_float(x) else x for x in operands]
+        return super().create_dot_scaled(*as_bits)
+
+    def create_histogram(self, x: Any, bins: int, mask: Any) -> Any:
+        counted = (x.data >= 0) & (x.data < bins) & (True if mask is None else mask.data)
+        return TensorHandle(np.bincount(x.data[counted].astype(np.intp), minlength=bins).astype(np.int32), tl.int32)
+
+    def create_umulhi(self, left: Any, right: Any) -> Any:
+        high = super().create_umulhi(*(TensorHandle(bits(x.data), x.dtype) for x in (left, right)))
+        return TensorHandle(high.data.view(left.data.dtype), left.dtype)
+
+
+def _is_narrow_float(operand: Any) -> bool:
+    return isinstance(operand, TensorHandle) and operand.dtype.name in _NARROW_FLOATS

@@ -55,11 +55,12 @@ def find_races(log: list[Event]) -> list[Hazard]:
     ]
     if len({event.program for event in log}) < 2:
         return []
+    has_flags = any(event.kind == Kind.ATOMIC and event.mask.size == 1 for event in log)
     found: dict[frozenset[Any], Hazard] = {}
     for earlier, later, address in _unordered(log, _conflicts(log)):
         lines = frozenset([earlier.line, later.line])
         if lines not in found:
-            found[lines] = Hazard("race", _describe(earlier, later, address))
+            found[lines] = Hazard("race", _describe(earlier, later, address) + (_ON_FLAGS if has_flags else ""))
     return list(found.values())
 
 
@@ -134,8 +135,9 @@ def _unordered(log: list[Event], conflicts: dict[int, dict[int, int]]) -> Iterat
     """
     if not conflicts:
         return
-    flags = {address for x in log if x.acquires and x.result_is_used for address in x.addresses[x.mask].tolist()}
-    flags |= {address for x in log if x.acquires and x.mask.size == 1 for address in x.addresses[x.mask].tolist()}
+    # A tile of atomics whose result nobody reads is a sum, not a flag, and following each element would be slow.
+    waits = [x for x in log if x.acquires and (x.result_is_used or x.mask.size == 1)]
+    flags = {address for x in waits for address in x.addresses[x.mask].tolist()}
     released: dict[int, dict[Program, int]] = {address: {} for address in flags}
     clock: dict[Program, int] = {}
     has_looked = False
@@ -159,6 +161,10 @@ def _advance(clock: dict[Program, int], other: dict[Program, int]) -> None:
     clock.update({program: time for program, time in other.items() if time > clock.get(program, -1)})
 
 
+_ON_FLAGS = (
+    " If a lock or a counter is meant to order them, its atomics must release after the first access and acquire "
+    "before the second, as the default `sem` does, and the second program must test what its atomic returns."
+)
 _VERBS = {Kind.LOAD: "reads", Kind.VOLATILE_LOAD: "reads", Kind.STORE: "writes", Kind.ATOMIC: "atomically updates"}
 
 

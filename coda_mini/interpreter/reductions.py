@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
+from triton.runtime import interpreter
 from triton.runtime.interpreter import TensorHandle
 
 from coda_mini.interpreter import undefined
@@ -67,7 +68,8 @@ def _scan_elements(tensors: Any, axis: int, combine_fn: Any) -> tuple[Any, ...]:
             index = (*lane[:axis], position, *lane[axis:])
             elements = [_rearranged(x, np.ndarray.__getitem__, index) for x in tensors]
             running = combine_fn(*running, *elements) if position else elements
-            running = [tl.to_tensor(x) for x in (running if isinstance(running, tuple | list) else [running])]
+            running = running if isinstance(running, tuple | list) else [running]
+            running = [interpreter.interpreter_semantic.to_tensor(x) for x in running]
             for x, value, origin in zip(running, values, origins, strict=True):
                 value[index] = x.handle.data.item()
                 if (found := undefined.origins_of(x.handle)) is not None:

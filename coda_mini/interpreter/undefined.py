@@ -96,9 +96,15 @@ def _dot(a: Any, b: Any, acc: Any, *precision: Any) -> np.ndarray:
     """An undefined element of `a` spoils its row of the result, and one of `b` its column."""
     in_a, in_b = _dense(a), _dense(b)
     if a.dtype.is_int():  # integers have no NaN, so zeros in the other operand do cancel it
-        in_a = np.where(_is_surely(b, 0).all(-1)[..., None, :], 0, in_a)
-        in_b = np.where(_is_surely(a, 0).all(-2)[..., :, None], 0, in_b)
+        in_a = np.where(_is_surely(b, 0).all(-1, keepdims=True).mT, 0, in_a)
+        in_b = np.where(_is_surely(a, 0).all(-2, keepdims=True).mT, 0, in_b)
     return np.maximum(np.maximum(in_a.max(-1, keepdims=True), in_b.max(-2, keepdims=True)), _dense(acc))
+
+
+def _dot_scaled(a: Any, a_scale: Any, a_format: Any, b: Any, b_scale: Any, *rest: Any) -> np.ndarray:
+    rows = [_dense(x).max(-1)[..., :, None] for x in (a, a_scale) if x is not None]
+    columns = [_dense(x).max(axis)[..., None, :] for x, axis in ((b, -2), (b_scale, -1)) if x is not None]
+    return functools.reduce(np.maximum, [*rows, *columns, _dense(rest[-1])])
 
 
 def _gather(source: Any, indices: Any, axis: int) -> np.ndarray:
@@ -116,6 +122,7 @@ _RULES: dict[str, Callable[..., np.ndarray]] = {
     "or": _unless_all_ones,
     "select": _select,
     "dot": _dot,
+    "dot_scaled": _dot_scaled,
     "gather": _gather,
     "histogram": _histogram,
 }

@@ -130,6 +130,8 @@ ELEMENTWISE = {
     "x < 0 or y > 2": (X < 0) | (Y > 2),
     "not x < 0": ~(X < 0),
     "ROWS > 1 and x < 0": torch.zeros(4),
+    "tl.histogram(tl.arange(0, 4) + 2, 4)[None, :]": torch.tensor([0, 0, 1, 1]),
+    "tl.umulhi(at - 2, at + 4)": torch.tensor([3, 4, 0, 0]),
     "(x < 0.5) + (y > 0)": (X < 0.5) ^ (Y > 0),
 }
 

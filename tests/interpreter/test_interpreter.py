@@ -131,6 +131,8 @@ def uses(out, FEATURE: tl.constexpr):
 
 @pytest.mark.parametrize("feature", ["inline assembly", "add_rz", "map_elementwise", "dot_scaled"])
 def test_a_missing_feature_is_named(feature):
+    if hasattr(triton.runtime.interpreter.InterpreterBuilder, f"create_{feature}"):
+        pytest.skip("this Triton's interpreter has it")
     with pytest.raises(launch_trace.MissingFeature, match=f"lacks .*{feature.replace('add_', 'add.?_')}"):
         uses[(1,)](torch.ones(4), feature)
 
@@ -138,6 +140,12 @@ def test_a_missing_feature_is_named(feature):
 def test_a_dtype_that_libdevice_lacks_is_the_kernels_fault():
     with pytest.raises(TypeError, match=r"`libdevice.tanh` does not take \(bf16\)"):
         uses[(1,)](torch.ones(4), "bf16")
+
+
+def test_a_warm_up_runs_nothing():
+    target = torch.zeros(8)
+    copy.warmup(torch.ones(8), target, 8, 0, True, grid=(1,))
+    assert target.eq(0).all()
 
 
 def test_a_device_assert_holds_only_when_debugging():

@@ -84,6 +84,17 @@ def test_a_right_kernel_has_none(name):
     assert hazards(RIGHT[name]) == []
 
 
+@pytest.mark.skipif(not hasattr(tl, "atomic_store"), reason="needs Triton 3.9")
+def test_atomic_loads_and_stores_order_programs():
+    for wait in ("tl.atomic_load(flags)", "tl.atomic_poll(flags, pid) * pid"):
+        assert hazards(HAND_ON.format(wait, "tl.atomic_store(flags, pid + 1)")) == []
+
+
+def test_a_race_despite_a_counter_says_what_the_counter_needs():
+    assert "must release after the first access" in hazards(RACY["a relaxed counter"])[0].message
+    assert "release" not in hazards(ADD)[0].message
+
+
 def test_one_program_cannot_race():
     assert hazards(ADD, programs=1) == []
 

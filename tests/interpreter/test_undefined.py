@@ -5,9 +5,12 @@ import torch
 import triton
 import triton.language as tl
 from triton.language.extra import libdevice  # noqa: F401
+from triton.runtime.interpreter import InterpreterBuilder
 
 from coda_mini.interpreter.jit_source import jit_from_source
 from coda_mini.interpreter.launch_trace import watch
+
+pytestmark = pytest.mark.filterwarnings("ignore:tl.make_block_ptr is deprecated")
 
 KERNEL = """
 @triton.jit
@@ -34,6 +37,8 @@ def add_valid(a, a_is_valid, b, b_is_valid):
 
 
 def run(body, n=10):
+    if "make_block_ptr" in body and not hasattr(InterpreterBuilder, "create_make_block_ptr"):
+        pytest.skip("this Triton has no block pointers")
     source = KERNEL.format(body.replace("; ", "\n    "))
     kernel = jit_from_source(source, "kernel", globals() | {"__name__": f"undefined_{abs(hash(body))}"})
     values, plain, watched = torch.arange(1.0, 257.0), torch.zeros(256), torch.zeros(256)
@@ -117,6 +122,13 @@ def test_an_undefined_element_that_reaches_a_result_is_a_hazard(body):
 @pytest.mark.parametrize("body", HARMLESS)
 def test_an_undefined_element_that_is_dropped_is_not(body):
     assert run(body) == []
+
+
+@pytest.mark.skipif(not hasattr(InterpreterBuilder, "create_dot_scaled"), reason="needs Triton 3.9")
+def test_a_scaled_dot_keeps_undefined_rows_apart():
+    dot = "y = tl.dot_scaled(rows.to(tl.float8e4nv), None, 'e4m3', zeroed.to(tl.float8e4nv), None, 'e4m3')"
+    assert run(f"{dot}; tl.store(out + square, y, inside[:, None])") == []
+    assert len(run(f"{dot}; tl.store(out + square, y)")) == 1
 
 
 def test_the_message_names_the_tensor_the_program_both_lines_and_the_cure():
