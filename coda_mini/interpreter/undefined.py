@@ -20,7 +20,7 @@ _MOVES = {"reshape", "trans", "expand_dims", "broadcast", "cat", "join", "split"
 
 def origins_of(value: Any) -> np.ndarray | None:
     """None if every element is defined."""
-    return getattr(value, "origins", None)
+    return getattr(value, "origins", None) if isinstance(value, TensorHandle) else None
 
 
 def mark(value: Any, origins: Any) -> None:
@@ -34,7 +34,7 @@ def following(name: str, operation: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(operation)
     def followed(builder: Any, *operands: Any, **options: Any) -> Any:
         result = operation(builder, *operands, **options)
-        if not any(hasattr(x, "origins") for x in _flat(operands)):
+        if all(origins_of(x) is None for x in _flat(operands)):
             return result
         if name in _MOVES:
             moved = operation(builder, *(_as_value(x) if isinstance(x, TensorHandle) else x for x in operands))
@@ -71,7 +71,7 @@ def _dense(value: Any) -> np.ndarray:
 
 def _elementwise(*operands: Any) -> np.ndarray:
     """Even a product with 0.0 stays undefined, since the other factor may be a NaN."""
-    return functools.reduce(np.maximum, [x.origins for x in _flat(operands) if hasattr(x, "origins")])
+    return functools.reduce(np.maximum, [x.origins for x in _flat(operands) if origins_of(x) is not None])
 
 
 def _is_surely(value: Any, constant: Any) -> np.ndarray:

@@ -19,7 +19,7 @@ def add(a, b):
     return a + b
 
 @triton.jit
-def kernel(floats, integers, float_out, integer_out, rows, steps):
+def kernel(floats, integers, float_out, integer_out, rows, steps: tl.constexpr):
     row, col = tl.program_id(0) * 16 + tl.arange(0, 16)[:, None], tl.arange(0, 16)[None, :]
     at, inside = row * 16 + col, row < rows
     x0, i0 = tl.load(floats + at, inside, 0.5), tl.load(integers + at, inside, 3)
