@@ -179,9 +179,10 @@ def _portable_default(card: Card | None, a: Tensor, w: Tensor, tma: bool) -> Res
         M, N, K = (max(16, 1 << (size - 1).bit_length()) for size in (len(a), *w.shape))
         return portable(min(M, 128), min(N, 128), min(K, 256), warps=4, stages=1, slices=1, tma=False)
     if a.element_size() == 4 or card.capability < 80:  # often no tensor cores, and then each product costs a register
-        return portable(64, 64, 32, warps=4, stages=3, slices=1, tma=tma)
+        return portable(64, 64, 32, warps=8, stages=3, slices=1, tma=tma)
     if card.shared_bytes > 200_000 and tma:
-        return portable(128, 256, 64, warps=8, stages=4, slices=4, tma=tma)
+        tile_n = 256 if card.capability == 90 else 128  # on sm_100, 256 makes some epilogues spill inside the K loop
+        return portable(128, tile_n, 64, warps=8, stages=4, slices=4, tma=tma)
     return portable(128, 128, 64, warps=8, stages=3, slices=2, tma=tma)
 
 
