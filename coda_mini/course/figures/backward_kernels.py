@@ -51,7 +51,7 @@ def plan() -> Figure:
 
 
 def slips(errors: Callable[[str, int], Mapping[str, float]], names: Sequence[str]) -> widgets.Explorer:
-    """Chart `errors(slip, d)`, each gradient's relative error, beside that with the first of `names`: no slip."""
+    """Chart `errors(slip, d)`, each gradient's relative error, beside that with the first of `names`: no bug."""
 
     @style.drawing
     def draw(slip: str, d: int) -> Figure:
@@ -68,12 +68,12 @@ def slips(errors: Callable[[str, int], Mapping[str, float]], names: Sequence[str
         figure.set_label(f"{slip}, d = {d}: " + ", ".join(f"{name} {error:.2%}" for name, error in got.items()))
         return figure
 
-    return widgets.explore(draw, slip=widgets.choice("slip", names, names[1]), d=widgets.slider("d", WIDTHS, 128))
+    return widgets.explore(draw, slip=widgets.choice("bug", names, names[1]), d=widgets.slider("d", WIDTHS, 128))
 
 
 @style.drawing
 def curves(losses: Mapping[str, Sequence[float]]) -> Figure:
-    """The loss at each step of training, for up to three versions: eager, ours, and one with a slip."""
+    """The loss at each step of training, for up to three versions: eager, ours, and one with a bug."""
     figure, axes = style.subplots(9, 3.4)
     for index, (name, values) in enumerate(losses.items()):
         axes.plot(range(1, len(values) + 1), values, label=name, **_LOOKS[index])

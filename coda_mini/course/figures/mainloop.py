@@ -22,7 +22,7 @@ def source(function: Any) -> Markdown:
 
 
 def budgets(report_for: Callable[..., Any], shared_limit: int) -> widgets.Explorer:
-    """Show `report_for(tile_m, tile_n, warps, stages)`, a compile report, against the card's two limits."""
+    """Show `report_for(tile_m, tile_n, warps, stages)`, a compile report, against the GPU's two limits."""
     from triton import OutOfResources
 
     @style.drawing

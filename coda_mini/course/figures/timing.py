@@ -1,6 +1,6 @@
 """The figures of lesson 16, "Timing honestly"."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from coda_mini.course.figures import drawing, style, widgets
 
 WIDTHS = [512, 1024, 2048, 4096, 8192]
+TURNS = [1, 5, 25, 100, 250, 500]  # calls in a row
 TOKENS = np.unique(np.geomspace(16, 65_536, 97).round())
 
 
@@ -37,6 +38,27 @@ def queue() -> Figure:
             free = start + length
     drawing.arrow(axes, (7.6, 3.8), (9.6, 3.8), "time (a sketch)")
     return figure
+
+
+def clock(simulate: Callable[[int], Sequence[tuple[str, float, float]]]) -> widgets.Explorer:
+    """Plot a model of a race between A and B. `simulate(turn)` gives each call's kernel, clock speed and time."""
+
+    @style.drawing
+    def draw(turn: int) -> Figure:
+        names, speeds, times = map(np.array, zip(*simulate(turn), strict=True))
+        ratio = np.median(times[names == "B"]) / np.median(times[names == "A"])
+        figure, axes = style.subplots(9, 3.4)
+        for name, colour, marker in [("A", style.BLUE, "o"), ("B", style.ORANGE, "x")]:
+            (calls,) = np.nonzero(names == name)
+            shown = calls[::10]  # every call would make one thick line
+            axes.plot(shown, speeds[shown], marker, color=colour, markersize=5, label=f"a call of {name}")
+        axes.set(xlabel="call", ylabel="clock speed, relative to A's", ylim=(0.88, 1.02))
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+        axes.set_title(f"A model: in turns of {turn} call{'s' * (turn != 1)}, B takes {ratio:.2f} of A's time")
+        figure.set_label(axes.get_title("left"))
+        return figure
+
+    return widgets.explore(draw, turn=widgets.slider("calls in a turn", TURNS, 500))
 
 
 def break_even(speed_up: Callable[..., float]) -> widgets.Explorer:

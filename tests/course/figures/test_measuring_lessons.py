@@ -31,6 +31,13 @@ def test_break_even_says_that_it_is_a_model_and_where_it_crosses():
     assert explorer.picture.alt.endswith("never wins")
 
 
+def test_the_clock_chart_compares_the_medians_of_the_model():
+    explorer = timing.clock(lambda turn: [("A", 1.0, 2.0), ("B", 0.9, 1.0 if turn == 1 else 3.0)] * 3 + [("B", 1, 99)])
+    assert explorer.picture.alt == "A model: in turns of 500 calls, B takes 1.50 of A's time"
+    explorer.controls["turn"].value = 1
+    assert explorer.picture.alt == "A model: in turns of 1 call, B takes 0.50 of A's time"
+
+
 def test_budgets_show_spills_and_a_refusal():
     def report_for(tile_m, tile_n, warps, stages):
         if stages > 3:
@@ -52,9 +59,9 @@ def test_the_timeline_reports_the_schedule_that_it_was_given():
 
 def test_the_mainloop_still_has_the_lines_that_lesson_17_explains():
     explained = {
-        hopper.producer: ["ring.empty", "mbarrier.expect", "^ 1"],
-        hopper.multiply: ["my_turn", "warpgroup_mma(", "warpgroup_mma_wait(1", "arrive(their_turn)"],
-        hopper.consumer: ["ME", "multiply(", "epilogue("],
+        hopper.producer: ["ring.empty", "mbarrier.expect", "(lap & 1) ^ 1", "S.PACED"],
+        hopper.multiply: ["my_turn", "warpgroup_mma_wait(1", "arrive(their_turn)", "[3, 0], [4, 1], [16, S.TILE_N"],
+        hopper.consumer: ["S.SHARERS", "tma_epilogue", "multiply(", "epilogue("],
     }
     for function, phrases in explained.items():
         assert [phrase for phrase in phrases if phrase not in mainloop.source(function).data] == []
