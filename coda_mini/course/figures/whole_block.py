@@ -30,7 +30,5 @@ def two_cuts() -> Figure:
 
     bracket(0, 6, 0.6, 0.5, "a layer, as transformers has it", style.RED)
     bracket(3, 8, 2.65, -0.8, "a block: from one attention to the next", style.GREEN)
-    drawing.label(
-        axes, (boxes[7].x + 0.05, 0.8), "this cut splits a norm in two", ha="left", size=11, colour=style.RED
-    )
+    drawing.label(axes, (boxes[7].x + 0.05, 0.8), "this cut splits a norm in two", ha="left", size=11, colour=style.RED)
     return figure
