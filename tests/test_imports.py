@@ -66,7 +66,7 @@ def test_imports_go_one_way():
 
 
 def test_no_modules_import_each_other():
-    files = {module for _, module, _ in all_imports()}
+    files = {path.relative_to(PACKAGE).with_suffix("").as_posix() for path in PACKAGE.rglob("*.py")}
     needs = {module: set() for module in files}
     for _, module, name in all_imports():
         prefixes = ("/".join(name[1:length]) for length in range(len(name), 1, -1))

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
+from coda_mini.course.figures.race import RaceResult
 from coda_mini.course.progress_bar import progress_bar
-from coda_mini.course.race_table import Race
 from coda_mini.measure import records
 from coda_mini.measure.benchmark import Benchmark, Contestant, may_use_gpu, time_benchmark, validate
 
@@ -28,7 +28,7 @@ def race(
     tolerance: float | None = None,
     graphs: bool = True,
     flush: bool = True,
-) -> Race:
+) -> RaceResult:
     """Call each contestant as `f(*args)`, check it against the first, count its traffic and, on a GPU, time it.
 
         coda.race({"eager": f, "mine": g}, x, w)
@@ -63,7 +63,7 @@ def race(
             torch.cuda.empty_cache()
             if name and (path := os.environ.get(records.RECORD_VARIABLE)):
                 records.merge([record], Path(path))
-            return Race(record, True, validation.counts, validation.errors, benchmark.label, saving)
+            return RaceResult(record, True, validation.counts, validation.errors, benchmark.label, saving)
 
     recorded = records.find(records.LESSONS, name) if name else None
     if recorded:
@@ -74,7 +74,7 @@ def race(
         remarks = ["Timing needs tensors on a GPU: the interpreter's speed says nothing about a kernel's."]
     if idle := [entry for entry in contestants if entry not in validation.errors] + [COMPILED] * bool(compiled):
         remarks.append(f"Not run on a CPU: {', '.join(idle)}.")
-    return Race(recorded, False, validation.counts, validation.errors, benchmark.label, saving, remarks)
+    return RaceResult(recorded, False, validation.counts, validation.errors, benchmark.label, saving, remarks)
 
 
 def _with_compiled(benchmark: Benchmark, source: str) -> Benchmark:

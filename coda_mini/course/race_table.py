@@ -3,7 +3,7 @@
 import html
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from coda_mini.course.figures.style import format_bytes
 from coda_mini.measure.records import FLOOR, Record
@@ -172,19 +172,6 @@ class Race:
         first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
         lines = ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in table]
         return "\n".join([self.title, self.subtitle, *lines, *self.prediction, *self.notes])
-
-    def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        from coda_mini.course.figures.race import race_chart
-
-        data, metadata = race_chart(self)._repr_mimebundle_()
-        return data | {"text/plain": repr(self)}, metadata
-
-    def _ipython_display_(self) -> None:
-        """Two outputs, since a notebook shows only one form of each: the chart, and the table folded under it."""
-        from IPython.display import publish_display_data
-
-        publish_display_data(*self._repr_mimebundle_())
-        publish_display_data({"text/html": self.folded_table(), "text/plain": ""})
 
     def folded_table(self) -> str:
         """Every number and note, as HTML that opens with a click."""

@@ -20,6 +20,21 @@ FLOOR_LINE: dict[str, Any] = {"color": style.GREEN, "linestyle": "--", "linewidt
 WHISKER: dict[str, Any] = {"color": style.INK, "linewidth": 1.5, "marker": "|", "markersize": 7}
 
 
+class RaceResult(Race):
+    """What `coda.race` returns. As a cell's last line it is the chart, with the table folded under it."""
+
+    def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        data, metadata = race_chart(self)._repr_mimebundle_()
+        return data | {"text/plain": repr(self)}, metadata
+
+    def _ipython_display_(self) -> None:
+        """Two outputs, since a notebook shows only one form of each."""
+        from IPython.display import publish_display_data
+
+        publish_display_data(*self._repr_mimebundle_())
+        publish_display_data({"text/html": self.folded_table(), "text/plain": ""})
+
+
 @style.drawing
 def race_chart(race: Race) -> Figure:
     """The result as a title, over a few bars. The contestant that the title is about is marked."""
@@ -35,7 +50,11 @@ def race_chart(race: Race) -> Figure:
     figure.set_label(f"{race.headline}. A bar for each of {', '.join(names)}.")
 
     def write(x: float, y: float, lines: list[str], **more: Any) -> None:
-        options = {"ha": "left", "va": "top", "parse_math": False} | more  # a name may hold dollar signs
+        options: dict[str, Any] = {
+            "ha": "left",
+            "va": "top",
+            "parse_math": False,
+        } | more  # a name may hold dollar signs
         drawing.label(sheet, (x, y), "\n".join(lines), **options)
 
     write(MARGIN, 0.1, title, size=13.5, bold=True)
