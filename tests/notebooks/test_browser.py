@@ -77,4 +77,4 @@ def test_a_lesson_runs_and_each_control_changes_its_picture(path):
     with browser.open_notebook(path) as page:
         assert browser.run_all(page) == []
         assert page.locator("mjx-merror").all_inner_texts() == []
-        assert move_every_control(page) > 0
+        assert move_every_control(page) > 0 or path.stem == "00_start_here"  # the start page has no widget
