@@ -72,12 +72,12 @@ def gelu(acc, rstd: Row = 1.0, mean: Row = 0.0, w_gamma: Col = 0.0, bias: Col = 
 
 @epilogue
 def rope(
-    acc: Pair, angles: Table, pair: ColIndex, rotated: Scalar = math.inf, rstd: Row = 1.0, bias: Pair[Col] = 0.0
+    acc: Pair, angles: Table, pair_index: ColIndex, rotated: Scalar = math.inf, rstd: Row = 1.0, bias: Pair[Col] = 0.0
 ) -> Pair:
-    """Turn each pair by its (cos, sin). Only the first `rotated` pairs turn: those of Q and K, not V."""
+    """Rotate each pair by its (cos, sin). Only the first `rotated` pairs rotate: those of Q and K, not V."""
     u, v = acc[0] * rstd + bias[0], acc[1] * rstd + bias[1]
     cos, sin = angles
-    return where(pair < rotated, u * cos - v * sin, u), where(pair < rotated, v * cos + u * sin, v)
+    return where(pair_index < rotated, u * cos - v * sin, u), where(pair_index < rotated, v * cos + u * sin, v)
 
 
 @epilogue
@@ -117,30 +117,30 @@ def log_odds_saving(
 
 @epilogue
 def swiglu_backward(dy, z: Pair, bias: Pair[Col] = 0.0) -> tuple[Pair, RowSum]:
-    """dz and s."""
+    """The gradient dz of SwiGLU's input, and the row sum s that the norm before it needs."""
     gate, up = z
-    opening = sigmoid(gate)
-    d_up = dy * gate * opening
-    d_gate = up * (d_up + opening * (dy - d_up))
+    sigmoid_gate = sigmoid(gate)
+    d_up = dy * gate * sigmoid_gate
+    d_gate = up * (d_up + sigmoid_gate * (dy - d_up))
     return (d_gate, d_up), (gate - bias[0]) * d_gate + (up - bias[1]) * d_up
 
 
 @epilogue
 def gelu_backward(dy, z: Tile, w_gamma: Col = 0.0, bias: Col = 0.0) -> tuple[Tile, RowSum, RowSum]:
-    """dz, s and m. GELU is z · sigmoid(u), with u = GELU_SCALE · (z + GELU_CUBIC · z³)."""
+    """dz, and the row sums s and m. GELU is z · sigmoid(u), with u = GELU_SCALE · (z + GELU_CUBIC · z³)."""
     cubic = GELU_SCALE * GELU_CUBIC * z * z
-    opening = sigmoid(z * (GELU_SCALE + cubic))
-    dz = dy * (opening + opening * (1.0 - opening) * z * (GELU_SCALE + 3.0 * cubic))
+    sigmoid_u = sigmoid(z * (GELU_SCALE + cubic))
+    dz = dy * (sigmoid_u + sigmoid_u * (1.0 - sigmoid_u) * z * (GELU_SCALE + 3.0 * cubic))
     return dz, (z - bias) * dz, dz * w_gamma
 
 
 @epilogue
 def rope_backward(
-    dy: Pair, y: Pair, angles: Table, pair: ColIndex, rotated: Scalar = math.inf, bias: Pair[Col] = 0.0
+    dy: Pair, y: Pair, angles: Table, pair_index: ColIndex, rotated: Scalar = math.inf, bias: Pair[Col] = 0.0
 ) -> tuple[Pair, RowSum]:
-    """dz, which is dy turned back, and s. Turning keeps dot products, so y · dy stands in for z · dz."""
+    """dz, which is dy rotated back, and s. A rotation keeps dot products, so y · dy stands in for z · dz."""
     cos, sin = angles
-    du, dv = rope(dy, (cos, -sin), pair, rotated)
+    du, dv = rope(dy, (cos, -sin), pair_index, rotated)
     return (du, dv), y[0] * dy[0] + y[1] * dy[1] - bias[0] * du - bias[1] * dv
 
 

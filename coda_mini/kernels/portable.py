@@ -48,7 +48,8 @@ def portable_gemm(
 ) -> None:
     tl.assume(K > 0)
     programs = tl.num_programs(0)
-    finished = tl.program_id(0) - programs  # a counter of its own frees the compiler to start the next tile early
+    # The epilogue's own copy of `tile`. With it, the compiler may start the next tile's loads during this epilogue.
+    finished = tl.program_id(0) - programs
     for tile in tl.range(tl.program_id(0), tl.cdiv(M, TILE_M) * tl.cdiv(N, TILE_N), programs, flatten=TMA):
         row, col = tile_origin(tile, M, N, TILE_M, TILE_N, GROUP)
         acc = tl.zeros((TILE_M, TILE_N), tl.float32)

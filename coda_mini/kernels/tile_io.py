@@ -226,7 +226,8 @@ def write_col_sum(partials: tl.tuple, x: tl.tensor, at: At) -> None:
     pointer, tile_stride, col_stride = partials
     total = tl.sum(tl.where((rows(at) < at.M)[:, None], fill(x, at), 0.0), 0)
     pointer += tl.cast(at.row // at.acc.shape[0], tl.int64) * tile_stride
-    tl.store(pointer + cols(at) * col_stride, total, (cols(at) < at.N) & (at.row < at.M))  # a band may be all edge
+    # On Hopper, the lower band of a tile may lie wholly past the last row, and then it has no partial.
+    tl.store(pointer + cols(at) * col_stride, total, (cols(at) < at.N) & (at.row < at.M))
 
 
 @triton.jit

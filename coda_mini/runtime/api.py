@@ -10,7 +10,7 @@ from coda_mini.compiler.derived_epilogues import Backward, full_backward
 from coda_mini.compiler.kinds import Tile
 from coda_mini.compiler.traced_epilogue import CompiledEpilogue, TracedEpilogue
 from coda_mini.runtime import custom_op, reference
-from coda_mini.runtime import gemm as runtime
+from coda_mini.runtime import gemm as eager
 from coda_mini.runtime.config import Config
 from coda_mini.runtime.transforms import needs_operator
 
@@ -36,7 +36,7 @@ class Epilogue(TracedEpilogue):
         # torch.compile leaves this call out of its graph, which is safe.
         if needs_operator(a, w, inputs) and not torch.compiler.is_dynamo_compiling():
             raise NotImplementedError("`partials` cannot be traced, since their number depends on the configuration.")
-        return runtime.run(self, a, w, inputs, None, config, finish=False)
+        return eager.run(self, a, w, inputs, None, config, finish=False)
 
     def reference(self, a: Tensor, w: Tensor, /, **inputs: Any) -> Any:
         """What `gemm` means: this function on whole tensors, in plain PyTorch with a wide accumulator."""
@@ -94,5 +94,5 @@ def run_or_record(
     config: Config | None = None,
 ) -> Any:
     """Launch now or, while PyTorch is tracing, put an operator in its graph."""
-    run = custom_op.record if needs_operator(a, w, inputs) else runtime.run
+    run = custom_op.record if needs_operator(a, w, inputs) else eager.run
     return run(epilogue, a, w, inputs, out, config)

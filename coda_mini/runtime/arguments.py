@@ -97,7 +97,7 @@ def bind(signature: Signature, a: Tensor, w: Tensor | None, given: dict[str, Any
     a = a if a.ndim == 2 else a.reshape(M, a.shape[-1])
     call = Call(signature, a, w, lead, M, width // 2 if signature.paired else width)
     for name in given:
-        if signature.inputs.get(name, ColIndex) is ColIndex:
+        if name not in signature.inputs or signature.inputs[name] is ColIndex:
             takes = ", ".join(name for name, kind in signature.inputs.items() if kind is not ColIndex)
             raise TypeError(f"The epilogue takes no input `{name}`. It takes: {takes or 'none'}.")
     for name, kind in signature.inputs.items():

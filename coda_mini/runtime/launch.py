@@ -107,6 +107,7 @@ def _launch_hopper(
 
 def _start(kernel: Any, programs: int, arguments: dict[str, Any], **options: int) -> Launch:
     in_order = {name: arguments[name] for name in kernel.arg_names}
+    # With CPU tensors, `interpreter.dispatch` takes this launch over.
     # enable_fp_fusion makes a * b + c one instruction. Triton 3.9 warns that this will stop being the default.
     compiled = kernel[(programs,)](*in_order.values(), **options, enable_fp_fusion=True)
     return Launch(kernel, (programs,), in_order, compiled)
@@ -118,7 +119,8 @@ def _flat(x: Any) -> tuple[Any, ...]:
         return x, *x.stride()
     if isinstance(x, tuple):
         table, positions = x
-        return table, float(len(table)), tl.constexpr(table.shape[1]), *_flat(positions)
+        length = float(len(table))  # Triton would compile afresh for an integer that is 1, or a multiple of 16
+        return table, length, tl.constexpr(table.shape[1]), *_flat(positions)
     return (x,)
 
 

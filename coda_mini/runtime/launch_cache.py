@@ -30,17 +30,20 @@ def key_of(a: Any, w: Any, inputs: dict[str, Any], out: Any, settings: Any, fini
     key = [settings or config.preferred, config.dot_precision(a), torch.is_grad_enabled(), finish, *inputs]
     tensors: list[Tensor] = []
     for value in (a, w, *inputs.values(), tuple(out) if isinstance(out, list) else out):
-        earlier = len(tensors)
+        fills_a_tensor = False  # in the end this speaks of `out`, which comes last
         for x in value if isinstance(value, tuple) else (value,):
             if isinstance(x, Tensor):
-                key.append((x.shape, x.stride(), x.dtype, x.get_device(), x.data_ptr() % 16, x.requires_grad))
+                key += x.shape, x.stride(), x.dtype, x.get_device(), x.data_ptr() % 16, x.requires_grad, x.is_neg()
                 tensors.append(x)
-            elif x is None or isinstance(x, (int, float, torch.dtype)):
+                fills_a_tensor = True
+            elif x is None:
+                key.append(None)
+            elif isinstance(x, (int, float, torch.dtype)):
                 key.append(repr(x))  # tells 0.0 from -0.0
             else:
                 return None, []
         key.append(type(value))
-    if len(tensors) > earlier:  # `out` has a tensor to fill, which must not overlap another
+    if fills_a_tensor:  # it must not overlap another
         key += _sharing(tensors)
     return tuple(key), tensors
 

@@ -117,9 +117,11 @@ def _check_overlap(call: Call, outputs: list[Tensor]) -> None:
     for i, out in enumerate(outputs):
         if any(size > 1 and stride == 0 for size, stride in zip(out.shape, out.stride(), strict=True)):
             raise ValueError("`out` is an expanded view, whose elements share memory. Pass a tensor of its own.")
-        for name, x in tensors_of(call) + [("out", other) for other in outputs[:i]]:
-            in_place = name in call.inputs or (call.w is None and name == "x")
-            if not (in_place and _place(x) == _place(out)) and _overlap(x, out):
+        earlier = [("out", other) for other in outputs[:i]]
+        for position, (name, x) in enumerate(tensors_of(call) + earlier):
+            is_gemm_operand = call.w is not None and position < 2  # other programs read it too
+            in_place = not is_gemm_operand and name != "out" and _place(x) == _place(out)
+            if not in_place and _overlap(x, out):
                 raise ValueError(f"`out` overlaps `{name}`. It may only be the very same tensor as a Tile input.")
 
 

@@ -246,6 +246,15 @@ def test_bad_arguments_are_named(message):
     assert (A == 1).all()
 
 
+def test_an_input_named_like_an_operand_does_not_let_out_overlap_that_operand():
+    @coda.epilogue
+    def f(acc, a: Col) -> Tile:
+        return acc + a
+
+    with pytest.raises(ValueError, match="`out` overlaps `a`"):
+        coda.gemm(A, torch.ones(8, 8), f, a=torch.ones(8), out=A)
+
+
 def test_out_may_be_other_columns_of_an_input():
     both = randn(4, 14)
     want = both[:, :8] @ W.T

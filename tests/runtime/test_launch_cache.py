@@ -38,6 +38,7 @@ UNLIKE = {
     "strides": lambda: torch.ones(8, 8).T,
     "dtype": lambda: torch.ones(8, 8).half(),
     "alignment": lambda: torch.ones(65)[1:].view(8, 8),
+    "negated view": lambda: torch._neg_view(torch.ones(8, 8)),
     "requires_grad": lambda: torch.ones(8, 8, requires_grad=True),
 }
 
