@@ -1,14 +1,13 @@
 // One notebook as slides. jupyterlab-deck decides which cells are on the screen, from the active one. This turns the
-// pages, sizes each slide to the window, and writes the foot of the slide.
+// pages, does what the keys ask, and writes the foot of the slide.
 import { Autosave } from "./autosave.js";
 import { pressKey } from "./input.js";
-import { errorOf, Runner } from "./runner.js";
+import { layOut } from "./layout.js";
+import { Runner } from "./runner.js";
 import { SpeakerWindow } from "./speaker.js";
 import { runStatus, saveStatus } from "./status.js";
 import { isCode, isShown, slideshowOf, stepAt, stepsOf } from "./steps.js";
 
-// Text and figures are scaled by the first of these that fits. Past the last, a slide scrolls.
-const FITS = Array.from({ length: 15 }, (_, step) => (140 - 5 * step) / 100);
 const NOTICE_MS = 4000;
 const INTERRUPT_NOTICE = "Press I again to interrupt the cell.";
 
@@ -51,6 +50,7 @@ export class Show {
     for (const cell of this.notebook.widgets) {
       const { keep_code: keepCode, lines } = slideshowOf(cell);
       cell.node.classList.toggle("coda-keep-code", Boolean(keepCode));
+      cell.node.classList.toggle("coda-few-lines", Boolean(lines));
       cell.node.style.setProperty("--lines", lines ?? "none");
       if (cell.model.type === "markdown") cell.rendered = true;
     }
@@ -71,7 +71,7 @@ export class Show {
     this.notebook.activeCellIndex = steps[Math.min(Math.max(number, 0), steps.length - 1)].last;
     this.notebook.deselectAll();
     this.notebook.activeCell.node.focus({ preventScroll: true });
-    this.refresh();
+    this.tell("");
   }
 
   turn(by) {
@@ -93,11 +93,12 @@ export class Show {
   runAll() {
     if (this.runner.busy) return this.tell("Still running. To interrupt it, press I twice.");
     this.dismissedFault = "";
+    this.tell("");
     this.runner.runAll();
   }
 
   // Runs the cell that is being edited, or else the last one on show.
-  runCell() {
+  async runCell() {
     const { activeCell, mode } = this.notebook;
     const cell = mode === "edit" && isCode(activeCell) ? activeCell : this.cellsOnShow().findLast(isCode);
     if (!cell) return this.tell("This slide has no code to run.");
@@ -105,8 +106,10 @@ export class Show {
     this.turn(0);
     // A quick cell gives the same output at once, and would seem not to have run.
     cell.node.animate({ filter: ["opacity(0.3)", "none"] }, 600);
-    this.tell(this.runner.busy ? "This cell will run when the others have." : "Running this cell.");
-    this.runner.runCell(cell);
+    const mustWait = this.runner.busy;
+    if (mustWait) this.tell("This cell will run when the others have.");
+    await this.runner.runCell(cell);
+    if (!mustWait && this.runner.ran.has(cell)) this.tell("The cell has run.");
   }
 
   interrupt() {
@@ -126,14 +129,13 @@ export class Show {
     this.pending ??= requestAnimationFrame(() => {
       this.pending = null;
       if (!presenting() || this.panel.isDisposed || !this.panel.isVisible) return;
-      this.writeStatus();
-      for (const cell of this.cellsOnShow().filter(isCode)) cell.toggleClass("coda-raised", Boolean(errorOf(cell)));
-      this.fit();
+      const { steps, at } = this.position();
+      this.writeStatus(steps, at);
+      layOut(this.notebook, this.cellsOnShow(), steps[at].title);
     });
   }
 
-  writeStatus() {
-    const { steps, at } = this.position();
+  writeStatus(steps, at) {
     const { slide, title } = steps[at];
     const [run, save] = [runStatus(this.runner, steps), saveStatus(this.autosave)];
     this.fault = [save.fault, run.fault].filter(Boolean).join(" ");
@@ -143,17 +145,5 @@ export class Show {
     this.footer.textContent = [title, save.state, run.state, place].filter(Boolean).join(" · ");
     Object.assign(this.footer.dataset, { slide, state: run.state, stepsLeft: steps.length - 1 - at });
     this.speaker.show(steps, at, [this.fault || run.state, this.notice].filter(Boolean).join(" · "));
-  }
-
-  fit() {
-    const { outerNode, viewportNode } = this.notebook;
-    const wide = ".cm-scroller, .jp-OutputArea-output, .jp-RenderedMarkdown, mjx-container[display]";
-    const parts = [...viewportNode.querySelectorAll(`.jp-deck-mod-onscreen :is(${wide})`)];
-    document.body.style.setProperty("--screen", Math.min(innerWidth / 1280, innerHeight / 720));
-    for (const fit of FITS) {
-      document.body.style.setProperty("--fit", fit);
-      const tooWide = parts.some((part) => part.scrollWidth > part.clientWidth + 1);
-      if (!tooWide && viewportNode.offsetHeight <= outerNode.clientHeight) break;
-    }
   }
 }

@@ -4,6 +4,11 @@ export const slideshowOf = (cell) => cell.model.getMetadata("slideshow") ?? {};
 export const isShown = (cell) => !["skip", "notes"].includes(slideshowOf(cell).slide_type);
 export const isCode = (cell) => cell.model.type === "code";
 
+function headingOf(cell) {
+  if (isCode(cell)) return undefined;
+  return cell.model.sharedModel.getSource().match(/^#+ (.*)/)?.[1].replace(/[`$]|\*\*/g, "");
+}
+
 // A cell with no slide type appears with the one before it. `first` and `last` are indices of cells.
 export function stepsOf(notebook) {
   const steps = [];
@@ -13,7 +18,7 @@ export function stepsOf(notebook) {
     const { slide_type: type, notes } = slideshowOf(cell);
     if (type || !steps.length) {
       if (type !== "fragment" || !steps.length) slide += 1;
-      if (!isCode(cell)) title = cell.model.sharedModel.getSource().match(/^#+ (.*)/)?.[1] ?? title;
+      title = headingOf(cell) ?? title;
       steps.push({ slide, title, notes, first: index });
     }
     steps.at(-1).last = index;
