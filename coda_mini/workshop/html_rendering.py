@@ -17,6 +17,8 @@ from coda_mini.workshop.notebook_io import Cell, Notebook
 from coda_mini.workshop.present import Notes, slideshow_of
 
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
+_LONG_TEXT = 30  # characters, of a formula or a table's cell, that may not fit across a phone
+_PHONE_PIXELS = 480  # page.html's 30rem
 
 
 def code_styles() -> str:
@@ -39,7 +41,21 @@ def _maths(latex: str, options: dict[str, Any]) -> str:
     latex = latex.replace("{aligned}", "{align*}")  # the converter knows only this name for it
     latex = re.sub(r"(\\[bB]ig[)\]])\^", r"{\1}^", latex)  # or Chromium shrinks the bracket
     latex = re.sub(r"(\\(?:sin|cos|tanh|log))(?=[ \\])", r"\\,\1\\,", latex)  # TeX adds these spaces itself
-    return convert(latex, display="block" if options["display_mode"] else "inline")
+    if options["display_mode"]:
+        mathml = "".join(convert(formula, display="block") for formula in _side_by_side(latex))
+    elif len(latex) > _LONG_TEXT:
+        mathml = f'<span class="long-math">{convert(latex)}</span>'
+    else:
+        mathml = convert(latex)
+    return mathml.replace("\\_", "_")  # the converter keeps the backslash inside \text
+
+
+def _side_by_side(latex: str) -> list[str]:
+    """The formulas that `\\qquad` separates. A browser never breaks a formula, but can put these one under another."""
+    formulas = [formula for formula in latex.split(r"\qquad") if formula.strip()]
+    pairs = (("{", "}"), (r"\left", r"\right"), (r"\begin", r"\end"))
+    each_is_whole = all(formula.count(start) == formula.count(end) for formula in formulas for start, end in pairs)
+    return formulas if each_is_whole else [latex]
 
 
 _MARKDOWN = (
@@ -50,7 +66,14 @@ _MARKDOWN = (
 
 
 def markdown(text: str) -> str:
-    return re.sub(r"<h(\d)>(.*?)</h\1>", _anchored, _MARKDOWN.render(text))
+    html = re.sub(r"<h(\d)>(.*?)</h\1>", _anchored, _MARKDOWN.render(text))
+    return re.sub(r"<td(\b[^>]*>(.*?)</td>)", _marked_if_prose, html)
+
+
+def _marked_if_prose(cell: re.Match[str]) -> str:
+    """A table that is too wide squeezes every column to its longest word, unless the style sheet can pick these out."""
+    is_prose = len(re.sub("<.*?>", "", cell[2])) > _LONG_TEXT
+    return f'<td class="prose"{cell[1]}' if is_prose else cell[0]
 
 
 def _anchored(heading: re.Match[str]) -> str:
@@ -85,7 +108,9 @@ def _output(output: dict[str, Any]) -> str:
     if "image/png" in data:
         width = output.get("metadata", {}).get("image/png", {}).get("width")
         size = f' width="{int(width)}"' if width else ""
-        return f'<img src="data:image/png;base64,{escape(data["image/png"].strip())}" alt="{escape(plain)}"{size}>'
+        image = f'<img src="data:image/png;base64,{escape(data["image/png"].strip())}" alt="{escape(plain)}"{size}>'
+        is_wide = width and int(width) > _PHONE_PIXELS
+        return f'<div class="wide" style="--width: {int(width)}">{image}</div>' if is_wide else image
     if "text/html" in data:
         return data["text/html"]
     if text := data.get("text/markdown") or data.get("text/latex"):

@@ -82,3 +82,37 @@ def test_a_browser_draws_the_pages_and_asks_for_nothing_else(site):
             assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), path
     assert errors == []
     assert {url for url in asked if not url.startswith("data:")} == {path.as_uri() for path in pages}
+
+
+@pytest.mark.parametrize(
+    ("latex", "count"),
+    [(r"a = b \qquad c = d", 2), (r"\left(a \qquad b\right)", 1), (r"\begin{aligned}a \qquad b\end{aligned}", 1)],
+)
+def test_formulas_side_by_side_are_parted_only_where_each_is_whole(latex, count):
+    assert html_rendering.markdown(f"$$ {latex} $$").count("<math") == count
+
+
+PHONE_FAULTS = """() => {
+    const scrolls = node => node.scrollWidth > node.clientWidth + 1 && getComputedStyle(node).overflowX !== "visible";
+    const hasEdge = node => getComputedStyle(node).backgroundAttachment.includes("local");
+    const saysSo = node => getComputedStyle(node, "::before").content.includes("Scroll");
+    const nodes = [...document.querySelectorAll("main :not(pre *, math *)")];
+    return [
+        document.documentElement.scrollWidth > innerWidth && "too wide",
+        nodes.some(node => scrolls(node) && !hasEdge(node) && !saysSo(node)) && "scrolls with no cue",
+        [...document.images].some(image => !(image.clientWidth >= 0.6 * image.getAttribute("width"))) && "tiny figure",
+    ].filter(Boolean);
+}"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not find_chromium(), reason="needs Chromium")
+def test_every_page_can_be_read_on_a_small_phone(site):
+    faults = {}
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=find_chromium())
+        page = browser.new_page(viewport={"width": 320, "height": 640})
+        for path in site:
+            page.goto(path.as_uri())
+            faults[path] = page.evaluate(PHONE_FAULTS)
+    assert {path: found for path, found in faults.items() if found} == {}
