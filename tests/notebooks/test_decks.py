@@ -13,6 +13,9 @@ from tools import browser, decks  # noqa: E402
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(browser.find_chromium() is None, reason="needs Chromium")]
 
 ON_SHOW = ".jp-deck-mod-visible"
+LINES_WITH_A_BACKGROUND = """lines => lines
+    .filter(line => getComputedStyle(line).backgroundColor !== "rgba(0, 0, 0, 0)")
+    .map(line => line.textContent)"""
 
 
 def slideshows(name):
@@ -66,6 +69,18 @@ def test_notes_follow_the_slides_in_a_window_of_their_own(projector):
     speaker.close()
     page.keyboard.press("ArrowLeft")
     expect(page.locator(decks.FOOTER)).to_have_attribute("data-slide", "1")
+
+
+def test_titles_stay_in_one_place_and_new_lines_are_marked(projector):
+    projector.open("07", run=False)
+    page, tops, marked = projector.page, set(), set()
+    for number in projector.slides():
+        headings = page.locator(f"{ON_SHOW} h2")
+        tops |= {round(heading.bounding_box()["y"]) for heading in headings.all()}
+        assert number == 1 or headings.count() or page.locator(".jp-Deck [data-title]").count()
+        marked |= set(page.locator(f"{ON_SHOW} .cm-line:visible").evaluate_all(LINES_WITH_A_BACKGROUND))
+    assert len(tops) == 1
+    assert marked and all("# new" in line for line in marked)
 
 
 def test_a_slide_that_is_too_full_and_a_console_error_are_noticed(projector):

@@ -10,7 +10,8 @@ function writtenIn(notebook) {
     const { trusted, execution, ...metadata } = model.metadata;
     return [model.type, model.sharedModel.getSource(), metadata];
   });
-  return JSON.stringify(cells);
+  const { kernelspec, language_info, ...metadata } = notebook.model.metadata;
+  return JSON.stringify([cells, metadata]);
 }
 
 export class Autosave {
