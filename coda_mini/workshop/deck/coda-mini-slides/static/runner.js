@@ -49,7 +49,8 @@ export class Runner {
   }
 
   get isDisconnected() {
-    return this.hasConnected && this.kernel?.connectionStatus !== "connected";
+    const status = this.kernel?.connectionStatus;
+    return status === "disconnected" || (this.hasConnected && status !== "connected");
   }
 
   loseKernel(ending) {
