@@ -75,7 +75,7 @@ def test_titles_stay_in_one_place_and_new_lines_are_marked(projector):
     projector.open("07", run=False)
     page, tops, marked = projector.page, set(), set()
     for number in projector.slides():
-        headings = page.locator(f"{ON_SHOW} h2")
+        headings = page.locator(f"{ON_SHOW} :is(h2, h3)")
         tops |= {round(heading.bounding_box()["y"]) for heading in headings.all()}
         assert number == 1 or headings.count() or page.locator(".jp-Deck [data-title]").count()
         marked |= set(page.locator(f"{ON_SHOW} .cm-line:visible").evaluate_all(LINES_WITH_A_BACKGROUND))
