@@ -103,6 +103,7 @@ def _fetch(name: str) -> str | None:
         # In a notebook the hub's own bars are widgets, which a saved notebook cannot show. These are text.
         text_bar: Any = functools.partial(tqdm, leave=False, ncols=COLUMNS, file=sys.stdout)
         paths = [hub.hf_hub_download(name, file, tqdm_class=text_bar) for file in _FILES]
+        print()  # ends the bars' line
         return paths[0].removesuffix(_FILES[0])
     except Exception:  # its errors differ from one version and HTTP library to the next, and the remedy is the same
         return None

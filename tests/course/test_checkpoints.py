@@ -56,6 +56,12 @@ def test_a_cut_model_keeps_its_first_layers_and_the_words_of_its_prompt(cached):
     assert torch.equal(last.mlp.up_proj.weight, cached.model.layers[1].mlp.up_proj.weight)
 
 
+def test_loading_shows_no_bar_and_leaves_the_users_own_on(cached, capsys):
+    capsys.readouterr()
+    checkpoints.load(checkpoints.SMOLLM2, "w3", CPU)
+    assert capsys.readouterr().err == "" and transformers.logging.is_progress_bar_enabled()
+
+
 def test_a_cut_larger_than_the_model_keeps_all_of_it(cached):
     sample = checkpoints.load(checkpoints.SMOLLM2, "w3", CPU, layers=30, words=4096)
     assert "3 layers, d 192, 40 words" in repr(sample)

@@ -223,9 +223,10 @@ def test_going_back_to_a_file_upgraded_unseen_keeps_the_unsaved_work(learner, co
 
     learner.do(command, answering=re.compile("Reload|Revert"))
     assert "Now clearer." in learner.shown()[0]
-    backup = learner.page.get_by_text("Your unsaved changes are kept in").inner_text().rpartition(" ")[2]
-    cells = notebook_io.read(Path(learner.server["root_dir"], backup))["cells"]
-    assert answer_to(THIRD) in [each["source"] for each in cells]
+    expect(learner.page.get_by_text("Your unsaved changes are kept in backups/")).to_be_visible(**PATIENCE)
+    learner.page.locator(".jp-toast-button", has_text="Open").click()
+    learner.page.wait_for_function(f"{NOTEBOOK}.context.path.startsWith('backups/') && {NOTEBOOK}.context.isReady")
+    assert answer_to(THIRD) in learner.shown()
 
 
 def test_a_reloaded_page_says_to_run_its_widgets_and_wraps_between_words(learner):

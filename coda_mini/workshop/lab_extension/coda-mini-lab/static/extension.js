@@ -37,7 +37,7 @@
         notify("error", `Not reloaded, because your unsaved changes could not be copied to ${BACKUPS}/.`);
         throw error;
       }
-      const open = { label: "Open", callback: () => app.commands.execute("docmanager:open", { path }) };
+      const open = { label: "Open", commandId: "docmanager:open", args: { path } };
       notify("info", `Your unsaved changes are kept in ${path}`, [open]);
       return revert();
     };
