@@ -204,7 +204,7 @@ def _as_cells(part: list[_Piece], removed: set[_Piece]) -> list[Cell]:
         if source == cell["source"] and removed.isdisjoint(of_cell):
             cells.append(cell)
         elif source.strip():
-            no_outputs = {"outputs": [], "execution_count": None} if cell["cell_type"] == "code" else {}
+            no_outputs: Cell = {"outputs": [], "execution_count": None} if cell["cell_type"] == "code" else {}
             cells.append({**cell, "source": source.strip("\n"), **no_outputs})
     return cells
 
