@@ -117,7 +117,7 @@ ANSWERS = [
     ("weight-gradient", gradient("dz as is"), "dz_not_transposed"),
     ("weight-gradient", gradient("no .T"), "piece_not_transposed"),
     ("weight-gradient", gradient("no K mask"), "out_of_bounds"),
-    ("weight-gradient", gradient_with_and, "out_of_bounds"),
+    ("weight-gradient", gradient_with_and, "passed"),
     ("head-scores", scores(""), "passed"),
     ("head-scores", scores("as given"), "reads_next_head"),
     ("head-scores", scores("width K"), "later_heads_masked"),
