@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 
 import coda_mini as coda
 from coda_mini.cli import app
-from coda_mini.course.checks import CheckFailed
+from coda_mini.course.checks import CheckFailed, catalog
 from coda_mini.judge.search import read_log
 from coda_mini.workshop import course_copy, lab
 from tests.judge.grading.classroom import FILE, hand_in, rows
@@ -104,13 +104,14 @@ def test_the_signature_of_gemm_is_the_real_one():
 
 
 def test_the_sample_of_a_failure_is_what_a_check_prints():
-    from tests.course.exercises.answers_l04_first_kernel import blend
+    from tests.course.exercises.solution_code import changed_solution
 
     def without_random_values(text):
         return re.sub(r"-?\d+\.\d+", "", text).split()
 
+    answer = changed_solution(catalog()["blend-vectors"], "tl.program_id(0) * TILE", "tl.program_id(0)")
     with pytest.raises(CheckFailed) as failure:
-        coda.check("blend-vectors", blend("no program id"))
+        coda.check("blend-vectors", answer)
     assert without_random_values(str(failure.value)) == without_random_values(block("exercises.md", "✗"))
 
 

@@ -20,7 +20,7 @@ T = TypeVar("T")
 _ABOUT_THE_GRID = "unwritten", "one_tile", "edge_tile"  # their hints say what to do about the addresses
 
 
-def diagnose(trials: Sequence[Trial], failed: Trial, verdict: Verdict) -> Verdict:
+def diagnose(trials: Sequence[Trial], failed: Trial, verdict: Verdict, search_seconds: float) -> Verdict:
     """`verdict`, with what more can be shown of why. Evidence takes the place of a hint that only guesses."""
     exercise = failed.exercise
     mistake = next((mistake for mistake in exercise.mistakes if mistake.cause == verdict.cause), None)
@@ -29,7 +29,7 @@ def diagnose(trials: Sequence[Trial], failed: Trial, verdict: Verdict) -> Verdic
     addresses = _attempt(explain_addresses, failed)
     is_addressing = None if verdict.cause == "raised" else bool(addresses) or verdict.cause == "out_of_bounds"
     clues = Clues(verdict.message, is_addressing, addresses.tensors if addresses else (), failed is not trials[0])
-    slip = _attempt(find_slip, trials, failed, clues)
+    slip = _attempt(find_slip, trials, failed, clues, search_seconds)
     if mistake:
         return dataclasses.replace(verdict, cause=slip.cause, hint=slip.hint) if slip else verdict
 

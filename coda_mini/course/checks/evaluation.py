@@ -16,19 +16,23 @@ from coda_mini.course.checks.value_messages import explain_values
 from coda_mini.course.checks.verdict import Rejected, Verdict
 from coda_mini.interpreter.launch_trace import MissingFeature
 
+SEARCH_SECONDS = 6.0
 
-def evaluate(exercise: Exercise, answer: Any, seed: int | str, *, diagnoses: bool = True) -> Verdict:
+
+def evaluate(
+    exercise: Exercise, answer: Any, seed: int | str, *, search_seconds: float | None = SEARCH_SECONDS
+) -> Verdict:
     """Judges `answer` on values drawn from `seed`. The same seed gives the same status and message.
 
     It neither prints, nor raises, nor records progress. The answer runs in this process, so stopping one that hangs
-    or crashes is the caller's job. Unless `diagnoses` is false, a wrong answer is run again for a few seconds, on
-    other inputs and with small edits, to find the cause.
+    or crashes is the caller's job. To find its cause, a wrong answer is run again on other inputs, and then with
+    small edits for up to `search_seconds`. None leaves out both.
     """
     if exercise.form.launches_kernels and importlib.util.find_spec("triton") is None:
         message = "This exercise runs a kernel, and Triton is not installed. `coda-mini doctor` says what to do."
         return Verdict("fault", message, "no_triton")
     try:
-        return _judge(exercise, answer, seed, diagnoses)
+        return _judge(exercise, answer, seed, search_seconds)
     except MissingFeature as error:
         message = f"The check cannot run this answer, which may well be right. {error}"
         return Verdict("fault", message, "missing_feature")
@@ -38,7 +42,7 @@ def evaluate(exercise: Exercise, answer: Any, seed: int | str, *, diagnoses: boo
         return Verdict("fault", f"{message} ({where.filename}, line {where.lineno})", "checker")
 
 
-def _judge(exercise: Exercise, answer: Any, seed: int | str, diagnoses: bool) -> Verdict:
+def _judge(exercise: Exercise, answer: Any, seed: int | str, search_seconds: float | None) -> Verdict:
     trials = [Trial(exercise, number, answer, seed) for number in range(len(exercise.cases))]
     heading, failed = "", None  # `failed` is the trial whose values are wrong
     try:
@@ -62,7 +66,9 @@ def _judge(exercise: Exercise, answer: Any, seed: int | str, diagnoses: bool) ->
         return Verdict("unattempted", f"`{name}` still has its stub's `...`, to fill in or delete.")
     hint = exercise.hints.get(verdict.cause, verdict.hint)
     verdict = dataclasses.replace(verdict, message=heading + verdict.message, hint=hint)
-    return diagnose(trials, failed, verdict) if diagnoses and failed else verdict
+    if failed is None or search_seconds is None:
+        return verdict
+    return diagnose(trials, failed, verdict, search_seconds)
 
 
 def _check_values(trials: list[Trial], trial: Trial) -> None:

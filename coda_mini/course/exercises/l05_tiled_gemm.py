@@ -10,19 +10,21 @@ from coda_mini.course.checks import Kernel, Launcher, exercise
 
 LESSON = "05_a_tiled_gemm"
 TILE = 16  # along every axis, so that small cases span several tiles and several steps
+UNEQUAL_TILES = {"TILE_M": 32, "TILE_N": 64}  # for a last case: equal sides hide one that is used for another
 
 
 def _bf16(*shape: int) -> Tensor:
     return torch.randn(shape).bfloat16()
 
 
-def _tiles(M: int, N: int) -> int:
-    return math.ceil(M / TILE) * math.ceil(N / TILE)
+def _tiles(M: int, N: int, TILE_M: int, TILE_N: int) -> int:
+    return math.ceil(M / TILE_M) * math.ceil(N / TILE_N)
 
 
-def _launch_gradient(kernel: Any, dz: Tensor, x: Tensor, M: int, N: int, K: int) -> Tensor:
+def _launch_gradient(kernel: Any, dz: Tensor, x: Tensor, TILE_M: int = TILE, TILE_N: int = TILE) -> Tensor:
+    (K, M), N = dz.shape, x.shape[1]
     out = dz.new_empty(M, N)
-    kernel[(_tiles(M, N),)](dz, x, out, M, N, K, TILE, TILE, TILE)
+    kernel[(_tiles(M, N, TILE_M, TILE_N),)](dz, x, out, M, N, K, TILE_M, TILE_N, TILE)
     return out
 
 
@@ -31,7 +33,11 @@ def _launch_gradient(kernel: Any, dz: Tensor, x: Tensor, M: int, N: int, K: int)
     lesson=LESSON,
     points=3,
     form=Kernel(_launch_gradient),
-    cases=[{"M": 32, "N": 32, "K": 32}, {"M": 16, "N": 48, "K": 32}, {"M": 20, "N": 35, "K": 41}],
+    cases=[
+        {"M": 32, "N": 32, "K": 32},
+        {"M": 16, "N": 48, "K": 32},
+        {"M": 40, "N": 70, "K": 41} | UNEQUAL_TILES,
+    ],
     inputs=lambda M, N, K: {"dz": _bf16(K, M), "x": _bf16(K, N)},
     hints={
         "out_of_bounds": "Both matrices have one row for each token, so `ks` picks their rows: a row of dz is M long, "
@@ -73,9 +79,12 @@ def piece_not_transposed(dz: Tensor, x: Tensor, M: int, K: int) -> Tensor:
     return dz.view(K // TILE, TILE, M // TILE, TILE).permute(2, 1, 0, 3).reshape(M, K) @ x
 
 
-def _launch_scores(kernel: Any, q: Tensor, keys: Tensor, heads: int, M: int, N: int, K: int) -> Tensor:
+def _launch_scores(
+    kernel: Any, q: Tensor, keys: Tensor, heads: int, K: int, TILE_M: int = TILE, TILE_N: int = TILE
+) -> Tensor:
+    M, N = len(q), len(keys)
     out = q.new_empty(heads, M, N)
-    kernel[(_tiles(M, N), heads)](q, keys, out, M, N, K, heads * K, TILE, TILE, TILE)
+    kernel[(_tiles(M, N, TILE_M, TILE_N), heads)](q, keys, out, M, N, K, heads * K, TILE_M, TILE_N, TILE)
     return out
 
 
@@ -93,7 +102,7 @@ def _scores(q: Tensor, keys: Tensor, heads: int, K: int, width: int) -> Tensor:
     cases=[
         {"heads": 2, "M": 16, "N": 16, "K": 32},
         {"heads": 2, "M": 16, "N": 32, "K": 24},
-        {"heads": 3, "M": 21, "N": 17, "K": 5},
+        {"heads": 3, "M": 37, "N": 70, "K": 21} | UNEQUAL_TILES,
     ],
     inputs=lambda heads, M, N, K: {"q": _bf16(M, heads * K), "keys": _bf16(N, heads * K)},
 )

@@ -156,7 +156,7 @@ class NotebookGrader:
                     (child.scratch / "checks" / name).write_bytes(content)
                 try:
                     settings = {"ids": ids, "seed": given.seed, "folder": "checks", "own": given.assignment.own}
-                    error = child.call("start", _START_SECONDS, **settings)
+                    error = child.call("start", _START_SECONDS, seconds_allowed=given.limits.seconds, **settings)
                 except Stopped as stopped:
                     error = f"{stopped} {child.printed.decode(errors='replace')[-500:]}"
                 if error is None:

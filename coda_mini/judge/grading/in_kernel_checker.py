@@ -19,13 +19,15 @@ import coda_mini
 from coda_mini.course import checks, exercises
 from coda_mini.course.checks import Exercise, Verdict, evaluate, load_exercises
 from coda_mini.course.checks.discovery import find_exercise
+from coda_mini.course.checks.evaluation import SEARCH_SECONDS
 
 # They install, wait for a person, or only measure. None can be part of an answer.
 _IDLE_MAGICS = ("pip", "conda", "mamba", "micromamba", "uv", "timeit", "debug", "pdb", "bash", "sh", "script")
 
 
 class Checker:
-    def __init__(self, token: str, known: dict[str, Exercise], seed: str) -> None:
+    def __init__(self, token: str, known: dict[str, Exercise], seed: str, seconds_allowed: int) -> None:
+        self.search_seconds = min(SEARCH_SECONDS, seconds_allowed / 10)  # looking for a hint must not cause a timeout
         self.token, self.known, self.seed, self.shell = token, known, seed, InteractiveShell.instance()
         modules = [module for name, module in sys.modules.items() if name.startswith(checks.__name__)]
         modules.append(sys.modules[__name__])
@@ -41,13 +43,13 @@ class Checker:
                 setattr(owner, name, value)
         exercise, names = self.known[id], self.shell.user_ns
         if exercise.name in names:
-            verdict = evaluate(exercise, names[exercise.name], self.seed)
+            verdict = evaluate(exercise, names[exercise.name], self.seed, search_seconds=self.search_seconds)
         else:
             verdict = Verdict("unattempted", f"The notebook does not define `{exercise.name}`.", "not_defined")
         self.shell.display_pub.publish({"text/plain": ""}, {self.token: dataclasses.asdict(verdict)})
 
 
-def install(token: str, ids: list[str], seed: str, folder: str, own: str | None) -> None:
+def install(token: str, ids: list[str], seed: str, folder: str, own: str | None, seconds_allowed: int) -> None:
     """Loads the exercises from `folder` and deletes it, then makes the kernel fit to run a stranger's notebook."""
     known = _load(ids, Path(folder).resolve(), own)
     if any(exercise.form.launches_kernels for exercise in known.values()):
@@ -56,7 +58,7 @@ def install(token: str, ids: list[str], seed: str, folder: str, own: str | None)
     random.seed(0)
     np.random.seed(0)
     torch.manual_seed(0)
-    setattr(builtins, token, Checker(token, known, seed))
+    setattr(builtins, token, Checker(token, known, seed, seconds_allowed))
 
 
 def _load(ids: list[str], folder: Path, own: str | None) -> dict[str, Exercise]:

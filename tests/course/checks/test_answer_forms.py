@@ -67,7 +67,7 @@ def launches_for_show(x):
     ],
 )
 def test_a_launcher(answer, outcome, words):
-    verdict = evaluate(double(Launcher()), answer, 0, diagnoses=False)
+    verdict = evaluate(double(Launcher()), answer, 0, search_seconds=None)
     assert (verdict.cause or verdict.status) == outcome, str(verdict)
     assert words in str(verdict)
 
@@ -86,7 +86,8 @@ def test_a_blank_is_found_in_the_kernel_that_a_launcher_names():
 def test_the_exercises_own_launch_code_is_not_blamed_on_the_kernel():
     assert evaluate(double(Kernel(lambda kernel, x: x.no_such_method())), double_kernel, 0).status == "fault"
     assert (
-        evaluate(double(Kernel(lambda kernel, x: kernel[(1,)](x))), double_kernel, 0, diagnoses=False).status == "wrong"
+        evaluate(double(Kernel(lambda kernel, x: kernel[(1,)](x))), double_kernel, 0, search_seconds=None).status
+        == "wrong"
     )
     assert evaluate(double(Kernel(lambda kernel, x: x)), lambda x: x, 0).cause == "wrong_form"
 

@@ -7,24 +7,13 @@ import torch
 
 from coda_mini.course.checks import catalog, evaluate, exercise
 from coda_mini.course.checks.regions import describe_region
-from coda_mini.course.checks.repair import search
 from tests.course.exercises.solution_code import answer_from, changed_solution
 
 slow = pytest.mark.slow
 
 
-@pytest.fixture(autouse=True)
-def time_to_spare(monkeypatch):
-    monkeypatch.setattr(search, "SECONDS", 120)
-
-
-@pytest.fixture
-def no_search(monkeypatch):
-    monkeypatch.setattr(search, "SECONDS", 0)
-
-
-def verdict_of(id, old, new):
-    return evaluate(catalog()[id], changed_solution(catalog()[id], old, new), 0)
+def verdict_of(id, old, new, search_seconds=0):
+    return evaluate(catalog()[id], changed_solution(catalog()[id], old, new), 0, search_seconds=search_seconds)
 
 
 @pytest.mark.parametrize(
@@ -52,7 +41,7 @@ def verdict_of(id, old, new):
     ],
 )
 def test_a_small_edit_names_the_slip(id, old, new, words):
-    verdict = verdict_of(id, old, new)
+    verdict = verdict_of(id, old, new, search_seconds=120)
     assert verdict.status == "wrong" and verdict.cause
     assert words in verdict.hint, str(verdict)
 
@@ -69,7 +58,7 @@ def test_a_small_edit_names_the_slip(id, old, new, words):
         ("standardize-rows", "mask=mask, other=0.0", "mask=row * d + cols < 4 * d, other=0.0", "also read and used"),
     ],
 )
-def test_wrong_addresses_are_named_with_the_right_ones(id, old, new, words, no_search):
+def test_wrong_addresses_are_named_with_the_right_ones(id, old, new, words):
     verdict = verdict_of(id, old, new)
     assert words in verdict.hint, str(verdict)
 
@@ -87,12 +76,12 @@ def test_wrong_addresses_are_named_with_the_right_ones(id, old, new, words, no_s
          "if mask:\n        tl.store(out_ptr + offsets, (1 - t) * x + t * y)", "compiler refuses this kernel too"),
     ],
 )  # fmt: skip
-def test_with_no_edit_found_the_behaviour_still_tells(id, old, new, words, no_search):
+def test_with_no_edit_found_the_behaviour_still_tells(id, old, new, words):
     verdict = verdict_of(id, old, new)
     assert words in verdict.hint, str(verdict)
 
 
-def test_right_addresses_are_not_blamed_for_wrong_arithmetic(no_search):
+def test_right_addresses_are_not_blamed_for_wrong_arithmetic():
     assert verdict_of("squared-distances", "a_sq + w_sq", "a_sq * a_sq + w_sq").hint.count("read") == 0
 
 
@@ -121,10 +110,9 @@ def source_answer(source):
     return answer_from(catalog()["eager-bytes"], source.replace("def f", "def eager_bytes"))
 
 
-def test_an_edit_that_loops_for_ever_does_not_hang_the_check(monkeypatch):
-    monkeypatch.setattr(search, "SECONDS", 0.3)
+def test_an_edit_that_loops_for_ever_does_not_hang_the_check():
     answer = source_answer("def f(n):\n    i = 0\n    while i < n:\n        i += 1\n    return i")
-    assert evaluate(count_to(), answer, 0).status == "wrong"
+    assert evaluate(count_to(), answer, 0, search_seconds=0.3).status == "wrong"
 
 
 def test_an_answer_with_effects_is_not_run_again_and_again(monkeypatch):

@@ -11,7 +11,7 @@ ALLOCATION, STORE = "torch.empty_like(x)", "tl.store(out_ptr + offsets, (1 - t) 
 
 def verdict_of(id, old, new):
     exercise = catalog()[id]
-    return evaluate(exercise, changed_solution(exercise, old, new), 0, diagnoses=False)
+    return evaluate(exercise, changed_solution(exercise, old, new), 0, search_seconds=None)
 
 
 @pytest.fixture

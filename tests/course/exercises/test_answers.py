@@ -36,7 +36,7 @@ def outcome_of(verdict):
 
 @pytest.mark.parametrize(("id", "answer", "outcome"), list(every_answer()))
 def test_answer_gets_its_verdict(id, answer, outcome):
-    verdict = evaluate(find_exercise(id), answer, seed=0, diagnoses=False)
+    verdict = evaluate(find_exercise(id), answer, seed=0, search_seconds=None)
     assert outcome_of(verdict) == outcome, str(verdict)
     assert "could not be compiled" not in verdict.message
 
@@ -45,7 +45,7 @@ def test_answer_gets_its_verdict(id, answer, outcome):
 @pytest.mark.parametrize(("id", "answer", "outcome"), list(every_answer()))
 def test_verdict_does_not_depend_on_the_seed(id, answer, outcome):
     for seed in range(1, 6):
-        verdict = evaluate(find_exercise(id), answer, seed, diagnoses=False)
+        verdict = evaluate(find_exercise(id), answer, seed, search_seconds=None)
         assert outcome_of(verdict) == outcome, f"seed {seed}: {verdict}"
 
 

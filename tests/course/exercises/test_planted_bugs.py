@@ -9,11 +9,24 @@ from collections import Counter
 
 import pytest
 
-from coda_mini.course.checks import catalog, evaluate, evaluation
+from coda_mini import EpilogueError
+from coda_mini.course.checks import Value, catalog, evaluate
 from tests.course.exercises.solution_code import answer_from, solution
 
-# By exercise, and by the bug as `planted_bugs` names it.
-HARMLESS = {}
+# By exercise, and by the kind of bug or else the bug itself, as `planted_bugs` names them.
+HARMLESS = {
+    ("merge-covariance", "n_a * x_a + n_b * x_b -> n_a * x_a - n_b * x_b"): "x's mean cancels, while y's is right",
+    ("merge-covariance", "n_a * y_a + n_b * y_b -> n_a * y_a - n_b * y_b"): "y's mean cancels, while x's is right",
+    ("softmax-rows", "cast dropped"): "tl.max gives fp32, and that promotes all that follows",
+    ("rescale-long-rows", "cast dropped"): "tl.min and tl.max are exact, and their fp32 results promote the rest",
+    ("lora-layer", "tile's sides swapped"): "`launch` always gives square tiles, and the answer calls it itself",
+    ("worst-token", "cast dropped"): "`truth` is in fp64, and promotes the difference",
+    ("mend-a-judge", "cast dropped"): "fp32 is truth enough for a tolerance of 1%",
+    ("paired-rounds", "off by one"): "no two times are equal",
+} | {
+    (id, "tile's sides swapped"): "the question promises tiles of 32 × 32"
+    for id in ("peak-partials", "router-sums", "reglu-pairs", "capped-logits")
+}
 
 OTHER_SIZE = {"M": "N", "N": "M", "K": "R", "R": "K", "d": "TILE", "a_strides": "w_strides", "w_strides": "a_strides"}
 OTHER_AXIS = {"Row": "Col", "Col": "Row", "RowSum": "ColSum", "ColSum": "RowSum"}
@@ -52,10 +65,18 @@ def bugs_at(node):
             yield "strides swapped", ast.Tuple([one, stride])
         case ast.Name(id="a_strides" | "w_strides" as strides, ctx=ast.Load()):
             yield "strides swapped", ast.Name(OTHER_SIZE[strides])
+        case ast.Subscript(value=ast.Attribute(attr="shape") as shape, slice=ast.Constant(value=0 | 1 as axis)):
+            yield "tile's sides swapped", ast.Subscript(shape, ast.Constant(1 - axis))
+        case ast.Name(id="TILE_M" | "TILE_N" | "TILE_K" as side):
+            yield "tile's sides swapped", ast.Name("TILE_N" if side == "TILE_M" else "TILE_M")
         case ast.Name(id=kind) if kind in OTHER_AXIS:
-            yield "axis changed", ast.Name(OTHER_AXIS[kind])
+            yield "axis changed", ast.Attribute(ast.Name("coda"), OTHER_AXIS[kind])
         case ast.Compare(left=left, ops=[ast.Lt() | ast.GtE() as op], comparators=right):
             yield "off by one", ast.Compare(left, [ast.LtE() if isinstance(op, ast.Lt) else ast.Gt()], right)
+
+
+def names_in(tree):
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 
 def planted_bugs(source):
@@ -63,6 +84,8 @@ def planted_bugs(source):
     tree = ast.parse(source)
     for number, node in enumerate(ast.walk(tree)):
         for kind, replacement in bugs_at(node):
+            if not names_in(replacement) <= names_in(tree):  # a NameError would prove nothing
+                continue
             planted = copy.deepcopy(tree)
             target = list(ast.walk(planted))[number]
             target.__class__, target.__dict__ = type(replacement), vars(replacement)
@@ -70,21 +93,23 @@ def planted_bugs(source):
 
 
 @pytest.mark.slow
-def test_each_planted_bug_fails_or_is_harmless(monkeypatch):
-    # No bug may rely on the compiler to be caught, and compiling would take most of the time.
-    monkeypatch.setattr(evaluation, "compile_for_gpu", lambda call: "")
+def test_each_planted_bug_fails_or_is_harmless():
     counts, passed = Counter(), set()
     for exercise in catalog().values():
+        if isinstance(exercise.form, Value):  # its cell's working is not the answer
+            continue
         for kind, bug, source in planted_bugs(solution(exercise)):
             try:
                 answer = answer_from(exercise, source)
-            except (TypeError, ArithmeticError):  # the cell itself fails
+            except EpilogueError:  # the cell itself is refused
                 status = "wrong"
             else:
-                status = evaluate(exercise, answer, seed=0, diagnoses=False).status
+                verdict = evaluate(exercise, answer, seed=0, search_seconds=None)
+                assert "NameError" not in verdict.message, bug
+                status = verdict.status
             counts[kind, status] += 1
             if status != "wrong":
-                passed.add((exercise.id, bug))
+                passed.add((exercise.id, kind if (exercise.id, kind) in HARMLESS else bug))
     print(*(f"{kind}, {status}: {count}" for (kind, status), count in sorted(counts.items())), sep="\n")
-    assert passed == set(HARMLESS)
+    assert sorted(passed) == sorted(HARMLESS), "\n".join(map(str, passed ^ set(HARMLESS)))
     assert counts.total() > 200

@@ -17,12 +17,13 @@ from coda_mini.course.checks.repair.sorts import recording_sorts
 from coda_mini.course.checks.reruns import gives_right_values, is_right, one_program_is_right, suspect_program
 from coda_mini.course.checks.verdict import Finding
 
-SECONDS = 6.0  # of this thread's CPU time, so that a busy machine finds what an idle one does
 
+def find_slip(trials: Sequence[Trial], failed: Trial, clues: Clues, seconds: float) -> Finding | None:
+    """The small change that gives the right values in every case, if one is found in time.
 
-def find_slip(trials: Sequence[Trial], failed: Trial, clues: Clues) -> Finding | None:
-    """The small change that gives the right values in every case, if one is found in time."""
-    deadline = time.thread_time() + SECONDS
+    The time is this thread's CPU time, so that a busy machine finds what an idle one does.
+    """
+    deadline = time.thread_time() + seconds
     try:
         program = _read(failed)
     except NotEditable:
