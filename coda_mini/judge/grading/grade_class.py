@@ -102,12 +102,12 @@ def _about_the_total(roster: Roster, lessons: list[str], assignment: Assignment)
     points = sum(exercise.points for lesson in rare for exercise in assignment.known[lesson])
     options = " ".join(f"--lesson {_number(lesson)}" for lesson in usual)
     if len(roster.files) == 1:
-        return [f"{points} points of the total are for lessons with no answers. To leave those out, add {options}."]
+        return [f"{points} points of the total are for lessons with no answers. To leave those out, add `{options}`."]
     owners = some(name for name, files in roster.files.items() if lessons_of(files) & set(rare))
     return [
         f"Everyone's total includes {points} points for lessons that few or no students answered "
         f"({', '.join(map(_number, rare))}), because {owners} handed in notebooks for them. "
-        f"To leave those out, add {options}."
+        f"To leave those out, add `{options}`."
     ]
 
 

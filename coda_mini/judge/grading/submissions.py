@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +12,7 @@ from coda_mini.judge.grading.assignment import Assignment
 from coda_mini.judge.grading.collect_files import GRADESCOPE_METADATA, Entry, collect
 from coda_mini.judge.grading.results import GradingError
 from coda_mini.judge.grading.students import class_list, from_class_list, from_names, layout, names, platforms
-from coda_mini.judge.grading.submitted_file import Submission
+from coda_mini.judge.grading.submitted_file import Submission, repeated_lessons
 from coda_mini.judge.terminal_text import printable
 from coda_mini.workshop import notebook_io, stubs
 
@@ -30,15 +31,23 @@ class Roster:
 def find(paths: Sequence[Path], assignment: Assignment, skip: Path | None = None, listed: Path | None = None) -> Roster:
     """`listed` is a class list. Refuses, with every reason, if it is not clear whose each notebook is."""
     people = class_list.read(listed) if listed else None
-    roster, files, found = Roster(), [], {}
+    roster = Roster()
+    files: list[Submission] = []
+    learners: dict[str, list[Submission]] = {}  # whose own copy of the course was given
+    doubts: list[str] = []
     for path in {path.resolve(): path for path in paths}.values():
         given = _read_all(path, assignment, skip, roster)
         if people is None and _is_one_learners(given):
-            found.setdefault(layout.holder(given[0].root), []).extend(file for file in given if file.is_notebook)
+            name = layout.holder(given[0].root)
+            if repeated_lessons([earlier := learners.setdefault(name, []), given]) and earlier[0].root != given[0].root:
+                doubts.append(
+                    f"{earlier[0].root} and {given[0].root} would count as one student, {name}. "
+                    "Give the folder that holds all the students' folders."
+                )
+            earlier += [file for file in given if file.is_notebook]
         else:
             files += given
 
-    doubts: list[str] = []
     roster.uploads |= platforms.recognise(files, doubts if people is None else [])
     if people is None:
         students = from_names.find(files, roster.uploads, doubts)
@@ -46,8 +55,8 @@ def find(paths: Sequence[Path], assignment: Assignment, skip: Path | None = None
         students = from_class_list.find(files, roster.uploads, people, doubts)
     if doubts:
         raise GradingError(_refusal(list(dict.fromkeys(doubts)), listed))
-    for name in sorted({*found, *students}, key=lambda name: (name.casefold(), name)):
-        roster.files[name] = [file for file in found.get(name, []) + students.get(name, []) if not file.is_folder]
+    for name in sorted({*learners, *students}, key=lambda name: (name.casefold(), name)):
+        roster.files[name] = [file for file in learners.get(name, []) + students.get(name, []) if not file.is_folder]
 
     owned = {file for theirs in students.values() for file in theirs}
     for file in files:
@@ -124,10 +133,21 @@ def _without_course_material(files: list[Submission], notes: list[str]) -> list[
 def _is_one_learners(files: list[Submission]) -> bool:
     """Whether this is a copy of the course or its exercises/, where a file's name says nothing of its author."""
     work = [file for file in files if file.lessons and file.is_notebook]
+    if _holds_several_peoples(work):
+        return False
     if work and work[0].root.resolve().name == "exercises":
         return any(len(file.parts) == 1 and not _bears_a_name(file) for file in work)
     in_exercises = bool(work) and all(file.parts[0] == "exercises" for file in work)
     return in_exercises and any(len(file.parts) == 2 and not _bears_a_name(file) for file in work)
+
+
+def _holds_several_peoples(work: list[Submission]) -> bool:
+    """An instructor may also call a folder `exercises`, and collect Ana's and Ben's work there beside the handout."""
+    authors = defaultdict(set)
+    for file in work:
+        words = [word for part in file.parts for word in names.naming_words(part, file.lessons) if word[0].isupper()]
+        authors[tuple(file.lessons)] |= {tuple(words)} if words else set()
+    return any(len(found) > 1 for found in authors.values())
 
 
 def _bears_a_name(file: Submission) -> bool:

@@ -152,7 +152,7 @@ def test_one_students_untouched_lessons_get_a_note_and_are_folded(submissions, t
     points = sum(one.points for one in catalog().values() if one.lesson in others)
     note = f"includes {points} points for lessons that few or no students answered (03, 04), because bob handed in"
     for text in (capsys.readouterr().out, (tmp_path / "out/summary.html").read_text(encoding="utf-8")):
-        assert note in text and "add --lesson 02." in text and "blend-vectors" not in text
+        assert note in text and "--lesson 02" in text and "blend-vectors" not in text
     page = (tmp_path / "out/feedback/ana.html").read_text(encoding="utf-8")
     assert page.count("<section") == 4 and f"2 lessons with no answers: 0 of {points} points" in page
 

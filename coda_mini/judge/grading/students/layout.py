@@ -187,7 +187,7 @@ def _doubts_about(folders: list[Item], uploads: Uploads, usual: set[str]) -> Ite
             inside = some("/".join(file.parts[folder.depth + 1 :]) for file in rivals)
             yield (
                 f"{folder.path} holds {inside}, which may be one student's or several students'. If one's, move out "
-                "the files that should not count. If several, give that folder itself to `grade`."
+                "the files that should not count. If several, move them up out of that folder."
             )
 
 

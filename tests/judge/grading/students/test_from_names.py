@@ -6,7 +6,7 @@ import pytest
 from coda_mini.judge.grading import attempts, submissions
 from coda_mini.judge.grading.results import GradingError
 from coda_mini.judge.grading.students import names
-from tests.judge.grading.classroom import answered, hand_in
+from tests.judge.grading.classroom import BLANK, answered, as_bytes, hand_in
 from tests.judge.grading.students.naming_schemes import SCHEMES, random_class
 
 ATTEMPT = "attempt_2026-01-31-12-00-59_work"
@@ -122,6 +122,18 @@ def test_files_and_folders_given_one_by_one_are_one_class(task, tmp_path, given,
     paths = [hand_in(tmp_path, {name: answered()}) / name for name in given]
     assert list(submissions.find(paths, task).files) == students
     assert list(submissions.find([path.parent for path in paths], task).files) == students
+
+
+def test_a_folder_called_exercises_may_hold_a_class_and_its_handout(find):
+    handout = {"02_scale_commutation.ipynb": as_bytes(answered(**BLANK))}
+    roster = find({f"exercises/{name}": what for name, what in (notebooks(["Ana", "Ben"]) | handout).items()})
+    assert list(roster.files) == ["Ana", "Ben"] and "has no answers and no student's name" in roster.notes[0]
+
+
+def test_two_copies_of_the_course_with_one_name_are_not_one_student(task, tmp_path):
+    hand_in(tmp_path, {f"{name}/course/exercises/work.ipynb": answered() for name in ("ana", "ben")})
+    with pytest.raises(GradingError, match="would count as one student, course"):
+        submissions.find([tmp_path / "ana/course", tmp_path / "ben/course"], task)
 
 
 def test_one_learners_folder_needs_no_names(find):
