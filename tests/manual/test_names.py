@@ -59,6 +59,7 @@ def desk(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("week3").mkdir()
     Path("week3/checks.py").touch()
+    Path("class.csv").touch()
 
 
 @each_page

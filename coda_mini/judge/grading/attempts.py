@@ -13,7 +13,7 @@ def choose(files: Sequence[Submission], uploads: Uploads) -> tuple[Submission, s
     if len(files) == 1:
         return files[0], ""
     best, reason = list(files), "it was given last"
-    for why, rule in _rules(uploads).items():
+    for why, rule in _rules(files, uploads).items():
         values = {file: rule(file) for file in best}
         if None not in values.values() and len(set(values.values())) > 1:
             highest = max(values.values())
@@ -23,7 +23,7 @@ def choose(files: Sequence[Submission], uploads: Uploads) -> tuple[Submission, s
     return chosen, f"Graded {chosen.name}, because {reason}. Passed over for the same work: {passed_over}."
 
 
-def _rules(uploads: Uploads) -> dict[str, Callable[[Submission], Any]]:
+def _rules(files: Sequence[Submission], uploads: Uploads) -> dict[str, Callable[[Submission], Any]]:
     """Each rule in turn keeps the files with the highest value. It is skipped if one of them has no value."""
 
     def date(file: Submission) -> str | None:
@@ -34,19 +34,19 @@ def _rules(uploads: Uploads) -> dict[str, Callable[[Submission], Any]]:
         upload = upload_of(file, uploads)
         return upload.number if upload else None
 
+    def copy_number(file: Submission) -> int:
+        """Of the file, or of the zip that it came in."""
+        zips = [part for part in file.parts if part.lower().endswith(".zip")]
+        others = [part for other in files for part in other.parts]
+        return max(names.copy_number(name, others) for name in (file.parts[-1], *zips))
+
     return {
         "it can be read": lambda file: not file.problem,
         "it has answers": lambda file: file.has_answers,
         "the date in its name is the latest": date,
         "it was uploaded last": upload_number,
         "it has the highest version number": lambda file: names.version_number(file.name),
-        "it has the highest copy number": _copy_number,
+        "it has the highest copy number": copy_number,
         "it was changed last": lambda file: file.modified,
         "its name sorts last": lambda file: file.name,
     }
-
-
-def _copy_number(file: Submission) -> int:
-    """Of the file, or of the zip that it came in."""
-    named = [file.parts[-1], *(part for part in file.parts[:-1] if part.lower().endswith(".zip"))]
-    return max(names.copy_number(name, file.lessons) for name in named)

@@ -12,7 +12,7 @@ from coda_mini.judge.grading.assignment import Assignment
 from coda_mini.judge.grading.collect_files import GRADESCOPE_METADATA, Entry, collect
 from coda_mini.judge.grading.results import GradingError
 from coda_mini.judge.grading.students import class_list, from_class_list, from_names, layout, names, platforms
-from coda_mini.judge.grading.submitted_file import Submission, repeated_lessons
+from coda_mini.judge.grading.submitted_file import Submission, repeated_lessons, some
 from coda_mini.judge.terminal_text import printable
 from coda_mini.workshop import notebook_io, stubs
 
@@ -54,7 +54,7 @@ def find(paths: Sequence[Path], assignment: Assignment, skip: Path | None = None
     else:
         students = from_class_list.find(files, roster.uploads, people, doubts)
     if doubts:
-        raise GradingError(_refusal(list(dict.fromkeys(doubts)), listed))
+        raise GradingError(_refusal(list(dict.fromkeys(doubts)), people))
     for name in sorted({*learners, *students}, key=lambda name: (name.casefold(), name)):
         roster.files[name] = [file for file in learners.get(name, []) + students.get(name, []) if not file.is_folder]
 
@@ -67,11 +67,13 @@ def find(paths: Sequence[Path], assignment: Assignment, skip: Path | None = None
     return roster
 
 
-def _refusal(doubts: list[str], listed: Path | None) -> str:
+def _refusal(doubts: list[str], people: list[class_list.Person] | None) -> str:
     lines = ["Nothing was graded, because it is not clear whose work some files are.", ""]
     lines += [f"- {doubt}" for doubt in doubts[:_MOST_DOUBTS]]
     lines += [f"- And {len(doubts) - _MOST_DOUBTS} more."] if doubts[_MOST_DOUBTS:] else []
-    if not listed:
+    if people:
+        lines += ["", f"The class list was read as: {some(person.name for person in people)}."]
+    else:
         lines += ["", "Or say who is in the class: add --class-list FILE, a CSV or .xlsx file with a column of names."]
     return printable("\n".join(lines))
 
@@ -143,10 +145,11 @@ def _is_one_learners(files: list[Submission]) -> bool:
 
 def _holds_several_peoples(work: list[Submission]) -> bool:
     """An instructor may also call a folder `exercises`, and collect Ana's and Ben's work there beside the handout."""
-    authors = defaultdict(set)
+    authors: dict[tuple[str, ...], set[str]] = defaultdict(set)
     for file in work:
         words = [word for part in file.parts for word in names.naming_words(part, file.lessons) if word[0].isupper()]
-        authors[tuple(file.lessons)] |= {tuple(words)} if words else set()
+        if words:
+            authors[tuple(file.lessons)].add(" ".join(words))
     return any(len(found) > 1 for found in authors.values())
 
 

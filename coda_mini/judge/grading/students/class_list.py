@@ -103,7 +103,7 @@ def _text(value: object) -> str:
     text = "" if value is None else " ".join(str(value).split())
     # Brightspace puts # before an id, a spreadsheet may put ' or ="", and a whole number may have been given a .0.
     text = re.sub(r"""^[#']|^="(.*)"$|(?<=\d)\.0$""", r"\1", text)
-    return clean(text) if text else ""
+    return clean(text) if re.search(r"[^\W_]", text) else ""  # a dash or a rule stands for nothing
 
 
 def _squeezed(text: str) -> str:
@@ -111,6 +111,8 @@ def _squeezed(text: str) -> str:
 
 
 def _kind(heading: str) -> str | None:
+    if heading == "Sid":  # a student in a list with no headings. Gradescope's column is SID
+        return None
     squeezed = _squeezed(re.sub(r"\(.*\)", "", heading))
     return next((kind for kind, pattern in _HEADINGS.items() if squeezed and re.fullmatch(pattern, squeezed)), None)
 
@@ -147,7 +149,7 @@ def _name(cells: dict[str, list[str]]) -> str:
     first, last = cells["first"][:1], cells["last"][:1]
     whole = [*(cell for cell in cells["identifier"] if not names.has_digit(cell)), *cells["name"]][:1]
     if first and last:
-        return " ".join(part for part in first + last if names.words(part))
+        return " ".join(first + last)
     # `Name` beside only `First name` or only `Surname` may be the other half.
     half = first + last
     if half and whole and half[0] not in whole[0]:
@@ -158,7 +160,7 @@ def _name(cells: dict[str, list[str]]) -> str:
 def _plain_names(tables: list[Table], path: Path) -> list[tuple[str, tuple[str, ...]]]:
     """With no headings, each row is a name, and perhaps numbers and e-mail addresses."""
     table = max(tables, key=lambda table: sum(len(row) > 1 for row in table), default=[])
-    found = []
+    found: list[tuple[str, tuple[str, ...]]] = []
     for row in table:
         ids = tuple(cell for cell in row if "@" in cell or names.has_digit(cell))
         name = [cell for cell in row if cell and cell not in ids]

@@ -95,6 +95,7 @@ def split_people(found: Mapping[str, list[Claim]]) -> Iterator[str]:
     signs = (
         _spelt_alike,
         _one_name_extends_another,
+        _run_together,
         _numbered,
         _same_name_with_other_titles,
         _named_after_their_lessons,
@@ -175,6 +176,23 @@ def _is_a_remark(extra: list[str], shorter: _Student, longer: _Student) -> bool:
     stands_apart = shorter.folded in fields  # Ana_02_Kernels
     has_a_number = any(map(names.has_digit, extra))
     return is_in_another_style or stands_apart or has_a_number or _answer_different_lessons(shorter, longer)
+
+
+def _run_together(students: list[_Student]) -> Iterator[_Pair]:
+    """`Ana2`, `ana02` for lesson 02, and `anafinal` may all be Ana. But `alex2` is a user name."""
+
+    def without_ending(student: _Student) -> list[Hashable]:
+        numbers = [lesson.partition("_")[0] for lesson in student.lessons if re.match(r"\d\d[a-z]?_", lesson)]
+        endings = [*numbers, "final", "draft", r"(hw|lab|v)\d+", *([r"[1-9]"] if student.name[0].isupper() else [])]
+        short = re.sub(rf"(?<=[^\W\d_]{{2}})({'|'.join(endings)})$", "", student.name)
+        return [] if names.fold(short) in names.ROLES else [short]
+
+    for group in _sharing(students, without_ending):
+        for first, second in itertools.combinations(group, 2):
+            one_is_plain = any(without_ending(one) == [one.name] for one in (first, second))
+            both_have_folders = first.has_folder and second.has_folder
+            if _answer_different_lessons(first, second) or (one_is_plain and not both_have_folders):
+                yield first, second
 
 
 def _numbered(students: list[_Student]) -> Iterator[_Pair]:

@@ -34,6 +34,8 @@ class _Index:
                 for form in (id, id.partition("@")[0], id.removeprefix("Participant ")):
                     self.by_id[_key(form)].add(person)
                     self.by_spelling[_key(form)].add(person)
+            if person.full_name.isdigit():
+                self.by_id[_key(person.full_name)].add(person)
             for spelling in names.spellings(person.full_name):
                 self.by_spelling[_key(spelling)].add(person)
             for word in names.folded_words(person.full_name):
@@ -69,8 +71,9 @@ class _Index:
     def short_number(self, name: str, lessons: Sequence[str]) -> _Match:
         """A seat's number counts only where it is the whole name, and nothing else in the path names anyone."""
         stem = names.stem(name)
-        number = names.tidy(names.without_lessons(stem, lessons)) or stem
-        is_number = number.isdigit() and not names.copy_number(stem, lessons)
+        left = names.without_lessons(stem, lessons)
+        number = names.tidy(left) or stem
+        is_number = number.isdigit() and not re.search(rf"{names.GAP}[- ]\d", left)  # 02-1 is a copy of 02
         return _Match(frozenset(self.by_id.get(_key(number), ()) if is_number else ()))
 
     def _whole_name(self, text: str, lessons: Sequence[str], shared: set[str]) -> _Match:

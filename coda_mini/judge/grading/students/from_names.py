@@ -12,7 +12,7 @@ from coda_mini.judge.grading.students.names import GAP
 from coda_mini.judge.grading.students.platforms import Account, Uploads
 from coda_mini.judge.grading.submitted_file import MOST_COPIES, Submission, repeated_lessons, some
 
-_NUMBER_AFTER_LESSON = re.compile(rf"(?P<before>.*{GAP})[-_ .]*(?P<number>\d{{1,2}})")
+_NUMBER_AFTER_LESSON = re.compile(rf"(?P<before>.*{GAP})[-_ .]*(?P<number>[1-9]\d?)")
 
 
 def find(files: Sequence[Submission], uploads: Uploads, doubts: list[str]) -> dict[str, list[Submission]]:

@@ -75,10 +75,13 @@ class Item:
     def _other_naming_words(self, file: Submission) -> Iterator[str]:
         own = [names.fold(word) for word in self.naming_words]
         for part in file.parts[self.depth + 1 :]:
+            number = names.without_lessons(names.stem(part), self.lessons)
+            if is_section(self.name) and re.fullmatch(r"\d\d", number):  # a seat
+                yield number
             for word in names.naming_words(part, self.lessons):
                 folded = names.fold(word)
-                is_own = folded in own or any(len(name) > 3 and name in folded for name in own)
-                if not is_own:
+                is_user_name = not word.istitle() and any(len(name) > 3 and name in folded for name in own)  # amuller
+                if folded not in own and not is_user_name:
                     yield word
 
 
@@ -181,7 +184,7 @@ def _doubts_about(folders: list[Item], uploads: Uploads, usual: set[str]) -> Ite
     plain = [folder for folder in folders if set(map(names.fold, folder.authors.values())) <= usual]
     most_are_students = 2 * len(plain) >= len(folders)
     for folder in folders:
-        rivals = _rivals_in_section(folder) if is_section(folder.name) else _rivals(folder, usual)
+        rivals = _rivals_in_section(folder, len(folders) == 1) if is_section(folder.name) else _rivals(folder, usual)
         is_on_platform = any(upload_of(file, uploads) for file in folder.files)
         if len(rivals) > 1 and not is_on_platform and not (most_are_students and _are_titles(rivals, folder)):
             inside = some("/".join(file.parts[folder.depth + 1 :]) for file in rivals)
@@ -191,10 +194,12 @@ def _doubts_about(folders: list[Item], uploads: Uploads, usual: set[str]) -> Ite
             )
 
 
-def _rivals_in_section(folder: Item) -> list[Submission]:
-    """In `Group A`, a capitalised name is doubtful beside any other notebook, whatever their lessons."""
+def _rivals_in_section(folder: Item, is_alone: bool) -> list[Submission]:
+    """In `Group A`, a number or a capitalised name is doubtful beside any other notebook, whatever their lessons."""
     by_author = {folder.authors.get(file, ""): file for file in folder.notebooks if file.lessons}
-    return list(by_author.values()) if any(author[:1].isupper() for author in by_author) else []
+    may_be_the_class = is_alone and len(by_author.keys() - {""}) > 1
+    has_a_name = any(author and not author.islower() for author in by_author)
+    return list(by_author.values()) if has_a_name or may_be_the_class else []
 
 
 def _are_titles(rivals: list[Submission], folder: Item) -> bool:

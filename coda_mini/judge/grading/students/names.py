@@ -13,6 +13,7 @@ _COPY = re.compile(
     r"(?i)(?: ?\((\d{1,2})\)|(?: - |[-_ ])(?:copy|kopie|copie|copia) ?\(?(\d{0,4})\)?)$"
     r"|^(?:copy of|kopie von|copie de|copia de) ()"
 )
+_BARE_COPY = re.compile(r"[- ]([1-9]\d?)$")  # as macOS and Safari write it
 _DATE = r"20\d\d[-_.][01]\d[-_.][0-3]\d(?:(?:[-_ T]| at )\d\d(?:[-_.:]?\d\d){1,2})?|20\d{6}[-_T]\d{4,6}(?:Z-\d{3})?"
 # These count as dates only after a word. Alone, 20260131 may be a student's number, and jan31 a user name.
 _SHORT_DATE = r"(?i)(?<=\w[-_ ])(20\d\d[01]\d[0-3]\d|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec) ?\d\d?)(?!\d)"
@@ -41,7 +42,7 @@ _ORDINARY = _vocabulary(
     "work notebook notebooks solution solutions answer answers submission submissions submitted resubmission "
     "resubmit resubmitted resit redo retry late early on time ontime extension extensions handin handins hand in "
     "final draft revised revision rev updated update corrected fixed fix edited old older new newer latest last "
-    "first second third next other another again original backup backups bak copy saved autosave checkpoint "
+    "two three first second third next other another again original backup backups bak copy saved autosave checkpoint "
     "done finished complete completed solved unfinished incomplete wip working broken wrong right correct real "
     "actual blank empty template starter handout scratch test tests temp tmp notes practice experiments "
     "untitled my mine the of for and with this one main master code src repo file files folder attachment "
@@ -152,13 +153,14 @@ def _as_one_word(role: re.Match[str]) -> str:
     return role[1] + role[2].lower()
 
 
-def copy_number(name: str, lessons: Iterable[str]) -> int:
-    """0 for an original, and n for its nth copy. macOS writes `work 2`, and Safari `work-1`."""
+def copy_number(name: str, others: Iterable[str]) -> int:
+    """0 for an original, and n for its nth copy. Among `others` that hold `work`, macOS's `work 2` is a copy too."""
     name = _ENDING.sub("", name)
     if copy := _COPY.search(name):
         return int("".join(filter(None, copy.groups())) or 1)
-    copy = re.search(rf"{GAP}[- ](\d{{1,2}})$", without_descriptions(name, lessons))
-    return int(copy[1]) if copy else 0
+    copy = _BARE_COPY.search(name)
+    originals = {_BARE_COPY.sub("", stem(other)) for other in others if stem(other) != name}
+    return int(copy[1]) if copy and name[: copy.start()] in originals else 0
 
 
 def version_number(path: str) -> int | None:

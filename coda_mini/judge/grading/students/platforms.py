@@ -1,7 +1,7 @@
 """The names that learning platforms give to files and folders. Each says whose work it is, and some say when."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -98,7 +98,10 @@ def _canvas(lessons: _Lessons, doubts: list[str]) -> Iterator[tuple[str, Upload]
         # Canvas writes names in lower case, and gives each file a number of its own.
         numbers = {match["upload"] for match in matches}
         shares_a_year = len(numbers) == 1 and len(matches) > 1 and re.fullmatch(r"20\d\d", matches[0]["upload"])
-        if name.isupper() or shares_a_year or _has_several_authors(matches, lessons, "upload"):
+        uploads = Counter(lesson for match in matches for lesson in lessons[match.string])
+        is_the_whole_class = len(by_name) == 1 and max(uploads.values(), default=0) > MOST_COPIES
+        is_course_code = name.isupper() or shares_a_year or is_the_whole_class
+        if is_course_code or _has_several_authors(matches, lessons, "upload"):
             continue
         if name in doubtful and not (most_are_plain and name.islower()):
             if name.islower() and len(matches) <= MOST_COPIES:
@@ -127,33 +130,46 @@ def _blackboard(lessons: _Lessons) -> Iterator[tuple[str, Upload]]:
     answered: dict[str, frozenset[str]] = defaultdict(frozenset)
     for match in matches:
         answered[match["title_and_user"]] |= lessons[match.string]
-    certain = {start: _certain_title(start, found) for start, found in answered.items()}
-    # What several students' names begin with is also part of the title.
-    alike: dict[tuple[str, frozenset[str]], list[str]] = defaultdict(list)
-    for start, title in certain.items():
-        alike[title, answered[start]].append(start)
-    shared = [names.common_start(starts).rpartition("_")[0] + "_" for starts in alike.values() if len(starts) > 1]
-    if not shared and len(certain) > 1:  # one student's several assignments end alike instead
-        user = names.common_start(start[::-1] for start in certain)[::-1].partition("_")[2]
-        shared = [start.removesuffix(user) for start in certain if user and " " not in start]
+    evident = _evident_titles(answered)
+    shared = _shared_titles(evident, answered)
     for match in matches:
-        start = match["title_and_user"]
-        title = max([certain[start], *filter(start.startswith, shared)], key=len)
-        if " " in certain[start] and title.removeprefix(certain[start]).islower():  # Week 2_ana_li, Week 2_ana_wu
-            title = certain[start]
-        user = start.removeprefix(title) or start
+        text = match["title_and_user"]
+        title = max([evident[text], *filter(text.startswith, shared)], key=len)
+        if " " in evident[text] and title.removeprefix(evident[text]).islower():  # Week 2_ana_li, Week 2_ana_wu
+            title = evident[text]
+        user = text.removeprefix(title) or text
         yield match.string, Upload((Account("Blackboard", user, user),), match["time"].replace("-", ""))
 
 
-def _certain_title(title_and_user: str, lessons: frozenset[str]) -> str:
-    """The first word, and all up to the last word that no user name would begin with."""
-    *words, _ = title_and_user.split("_")
-    if any(" " in word for word in words):
-        in_title = [" " in word for word in words]
-    else:
-        in_title = [word.isdigit() or names.is_ordinary(word, lessons) for word in words]
-    last = max((index for index, found in enumerate(in_title) if found), default=0)
-    return "_".join(words[: last + 1]) + "_"
+def _evident_titles(answered: _Lessons) -> dict[str, str]:
+    """For each title and user name: its first word, and all up to the last word that no user name would begin with."""
+    titles, same_user = {}, defaultdict(list)
+    for text, lessons in answered.items():
+        *words, _ = text.split("_")
+        if any(" " in word for word in words):
+            in_title = [" " in word for word in words]
+        else:
+            in_title = [word.isdigit() or names.is_ordinary(word, lessons) for word in words]
+        last = max((index for index, found in enumerate(in_title) if found), default=0)
+        titles[text] = "_".join(words[: last + 1]) + "_"
+        if lessons and " " not in titles[text]:
+            same_user[words[0], last, text.removeprefix(titles[text]), lessons].append(text)
+    for (first_word, *_), texts in same_user.items():
+        if len(texts) > 1:  # in HW_12_ab and HW_34_ab, for one lesson, the numbers are the users'
+            titles |= dict.fromkeys(texts, f"{first_word}_")
+    return titles
+
+
+def _shared_titles(evident: dict[str, str], answered: _Lessons) -> list[str]:
+    """What several students' files begin with is a title too. One student's several assignments end alike instead."""
+    alike = defaultdict(list)
+    for text, title in evident.items():
+        alike[title, answered[text]].append(text)
+    shared = [names.common_start(texts).rpartition("_")[0] + "_" for texts in alike.values() if len(texts) > 1]
+    if shared or len(evident) < 2:
+        return shared
+    user = names.common_start(text[::-1] for text in evident)[::-1].partition("_")[2]
+    return [text.removesuffix(user) for text in evident if user and " " not in text]
 
 
 def gradescope(metadata: bytes, path: str) -> dict[str, Upload]:

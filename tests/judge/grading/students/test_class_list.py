@@ -35,8 +35,9 @@ def read(tmp_path, content):
         ("Name,SID,Role\nAna Müller,1,Student\nBo Li,2,Student\nBo Li,2,Student\nCy,3,TA", BOTH),
         ("Name,ID\nBo Li,1\nBo Li,2", ["Bo Li (1)", "Bo Li (2)"]),
         ("Username\nam\nbl", ["am", "bl"]),
+        ("Ana\nSid\n---\nBo", ["Ana", "Sid", "Bo"]),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_a_list_as_people_and_platforms_save_it(tmp_path, content, expected):
     assert [person.name for person in read(tmp_path, content)] == expected
