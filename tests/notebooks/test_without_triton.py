@@ -47,7 +47,8 @@ def test_every_other_lesson_says_in_its_first_cell_why_it_cannot_run():
 import sys
 sys.modules["triton"] = None
 from pathlib import Path
-from coda_mini.course import machine, notebooks
+from coda_mini.course import machine
+from coda_mini.workshop import notebook_io
 for path in sys.argv[1:]:
     try:
         exec(next(cell["source"] for cell in notebook_io.read(Path(path))["cells"] if cell["cell_type"] == "code"), {})
