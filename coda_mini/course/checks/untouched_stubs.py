@@ -17,7 +17,7 @@ def find_unfilled_stub(exercise: Exercise, answer: Any) -> str | None:
     stubs = None if is_learners(exercise.specification) else STUB_DIGESTS.get(exercise.id)
     for name, source in functions_with_blanks(answer):
         # Where the stub is not known, as for an instructor's own exercise, any `...` may be all of it.
-        if stubs is None or digest(source) in stubs or _has_unassigned_blank(source):
+        if stubs is None or digest(source) in stubs or _has_unassigned_blank(source) or _is_only_a_blank(source):
             return name
     return None
 
@@ -25,6 +25,14 @@ def find_unfilled_stub(exercise: Exercise, answer: Any) -> str | None:
 def digest(source: str) -> str:
     """Of a function's code alone: comments and layout are no attempt."""
     return hashlib.sha256(ast.unparse(ast.parse(textwrap.dedent(source))).encode()).hexdigest()[:8]
+
+
+def _is_only_a_blank(source: str) -> bool:
+    """Whether a function holds nothing but `...`, and perhaps a docstring."""
+    body = getattr(ast.parse(textwrap.dedent(source)).body[0], "body", None)
+    return isinstance(body, list) and all(
+        isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant) for line in body
+    )
 
 
 def _has_unassigned_blank(source: str) -> bool:

@@ -83,6 +83,8 @@ def _without_shared_words(marked: dict[Item, str]) -> dict[Item, str]:
         if len({names.tidy(name) for name in group}) > 1:
             start = names.common_start(group)
             end = names.common_start(name[::-1] for name in group)[::-1]
+            if names.tidy(start) in map(names.tidy, group):  # it is one student's whole name, with remarks after it
+                continue
             # A course's code ends in a digit, as in `CS_101_`. Google Classroom puts ` - ` between name and title.
             starts |= set(re.findall(r"^.*(?:\d[-_ ]+| - )", start))
             ends |= set(re.findall(r"(?: - |[-_ ]+[A-Z]*[-_ ]?\d{3}).*$", end))

@@ -93,6 +93,11 @@ def _canvas(lessons: _Lessons, doubts: list[str]) -> Iterator[tuple[str, Upload]
     for match in filter(None, map(_CANVAS.match, lessons)):
         by_name[match["name"]].append(match)
     doubtful = {name for name, matches in by_name.items() if _has_several_authors(matches, lessons, "id")}
+    if len(by_name) == 1 and all(len(match["id"]) == 3 for matches in by_name.values() for match in matches):
+        # With nothing but cs_101_, different names are doubtful for different lessons too.
+        everything = frozenset().union(*lessons.values())
+        as_one_lesson = {part: found and everything for part, found in lessons.items()}
+        doubtful = {name for name, matches in by_name.items() if _has_several_authors(matches, as_one_lesson, "id")}
     most_are_plain = 2 * len(doubtful) <= len(by_name)
     for name, matches in by_name.items():
         # Canvas writes names in lower case, and gives each file a number of its own.

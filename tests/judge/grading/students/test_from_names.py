@@ -82,6 +82,8 @@ MERGED, SPLIT, NAMELESS, FOLDER = (
         (["Di 2", "Di", "Ben"], SPLIT),
         (["Di_02-1", "Di_02-2", "Ben_02"], SPLIT),
         (["ana02", "ana03!", "ben02"], SPLIT),
+        (["seat_01_02", "seat_01_02 again"], SPLIT),
+        (["cs_101_48201_ana", "cs_101_48202_ben!"], "from Canvas"),
         (["Ana2", "Ana"], SPLIT),
         (["Ana_old", "Ana_new"], SPLIT),
         (["Ana_02_really done", "Ana_02"], SPLIT),
