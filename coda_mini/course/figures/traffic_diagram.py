@@ -40,7 +40,9 @@ def _version(
 ) -> list[Box]:
     reads = [name for stage in stages for name in stage.reads]
     writes = [name for stage in stages for name in stage.writes]
-    drawing.label(axes, (0.15, top + 0.22), f"{title}: {len(reads + writes)} reads and writes", ha="left", size=13, bold=True)
+    drawing.label(
+        axes, (0.15, top + 0.22), f"{title}: {len(reads + writes)} reads and writes", ha="left", size=13, bold=True
+    )
     drawing.label(axes, (0.15, top + 0.75), "kernels", ha="left", size=11, colour=style.MUTED)
     drawing.label(axes, (0.15, top + 1.8), "in HBM", ha="left", size=11, colour=style.MUTED)
     for name, x in places.items():
