@@ -24,7 +24,10 @@ def diagnose(trials: Sequence[Trial], failed: Trial, verdict: Verdict, search_se
     """`verdict`, with what more can be shown of why. Evidence takes the place of a hint that only guesses."""
     exercise = failed.exercise
     mistake = next((mistake for mistake in exercise.mistakes if mistake.cause == verdict.cause), None)
-    if not exercise.form.shows_expected or (mistake and _attempt(fits_every_case, trials, mistake) is not False):
+    is_explained = verdict.cause == "wrong_order" or (
+        mistake and _attempt(fits_every_case, trials, mistake) is not False
+    )
+    if is_explained or not exercise.form.shows_expected:
         return verdict
     addresses = _attempt(explain_addresses, failed)
     is_addressing = None if verdict.cause == "raised" else bool(addresses) or verdict.cause == "out_of_bounds"
@@ -34,7 +37,7 @@ def diagnose(trials: Sequence[Trial], failed: Trial, verdict: Verdict, search_se
         return dataclasses.replace(verdict, cause=slip.cause, hint=slip.hint) if slip else verdict
 
     findings = [finding for finding in (addresses, slip) if finding]
-    if not slip and verdict.cause not in ("raised", "wrong_result"):
+    if not slip and verdict.cause not in ("raised", "wrong_result", "unwritten"):
         findings = [*filter(None, [_attempt(explain_refusal, failed)]), *findings]
     # A hint that goes by the pattern of the errors is a guess beside these, unless it is about the grid.
     is_outdone = bool(slip) or (bool(findings) and verdict.cause not in (*_ABOUT_THE_GRID, *exercise.hints))

@@ -3,7 +3,6 @@
 import torch
 
 from coda_mini.course.checks.error_map import Tile, as_matrix
-from coda_mini.course.checks.regions import describe_region
 from coda_mini.course.checks.unwritten_outputs import unwritten
 from coda_mini.measure.compare import Comparison, agree
 
@@ -68,9 +67,17 @@ def _not_finite(comparison: Comparison) -> Diagnosis | None:
     got, want = comparison.got, comparison.want
     strays = got[~got.isfinite() & comparison.wrong]
     if torch.isin(strays, want[want.isinf()].to(got.dtype)).all():  # none, or an infinity that is meant to be written
-        if len(strays) or (want.isinf() & comparison.wrong).any():
-            should, does = (describe_region("out", x.isinf()) if x.isinf().any() else "none" for x in (want, got))
-            return "misplaced_infinity", f"The wrong elements are infinite. It should be {should}, and it is {does}."
+        infinite = want[want.isinf()]
+        if len(strays):
+            return "misplaced_infinity", (
+                f"The wrong elements are set to {float(infinite[0])}. Look at the condition that chooses them, and at "
+                "which way round its two values stand."
+            )
+        if len(infinite) and (want.isinf() | ~comparison.wrong).all():
+            return "misplaced_infinity", (
+                f"The only wrong elements are those that should be {float(infinite[0])}. They need that very value, "
+                "not a large number, and the condition must choose them all."
+            )
         return None
     return "nan", (
         "NaN and infinity come from 0 / 0, inf - inf, the root or log of a negative number, or a value too large for "

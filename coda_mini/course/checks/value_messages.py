@@ -19,7 +19,7 @@ from coda_mini.measure.compare import agree
 def explain_values(trials: Sequence[Trial], failed: Trial) -> Rejected:
     """Why `failed`, the first of `trials` with a wrong result, is wrong."""
     rejected = _describe(failed)
-    if mistake := _known_mistake(trials, failed):
+    if mistake := _known_mistake(trials, failed) or _mistake_in_part(failed):
         return Rejected(rejected.verdict.message, mistake.cause, mistake.hint, rejected.verdict.error_map)
     return rejected
 
@@ -41,6 +41,27 @@ def _known_mistake(trials: Sequence[Trial], failed: Trial) -> Mistake | None:
             except Rejected:
                 continue
     return suspects[0] if len(suspects) == 1 else None
+
+
+def _mistake_in_part(trial: Trial) -> Mistake | None:
+    """For a `Value` with several entries: a known mistake that was made in only some of them, or beside another."""
+    if trial.exercise.form.shows_expected or trial.got.keys() != trial.want.keys():
+        return None
+
+    def errors_of(parts: dict[str, Any]) -> set[Any]:
+        found: set[Any] = set()
+        for label in trial.differing(parts, trial.want):
+            part, right = parts.get(label), trial.want.get(label)
+            found |= part ^ right if isinstance(part, set) and isinstance(right, set) else {(label, _sketch(part))}
+        return found
+
+    made = errors_of(trial.got)
+    known = {mistake: errors_of(trial.parts(mistake.function, trial.inputs)) for mistake in trial.exercise.mistakes}
+    # A hint about a dict may vouch for its other entries. One about a set's member says nothing of the rest.
+    is_set = isinstance(trial.want.get(trial.label), set)
+    beside_another = [mistake for mistake, errors in known.items() if is_set and len(errors) == 1 and errors < made]
+    made_in_part = [mistake for mistake, errors in known.items() if made < errors]
+    return beside_another[0] if beside_another else made_in_part[0] if len(made_in_part) == 1 else None
 
 
 def fits_every_case(trials: Sequence[Trial], mistake: Mistake) -> bool:
@@ -71,8 +92,21 @@ def _describe(trial: Trial) -> Rejected:
         message = f"{label} should have shape {list(want[label].shape)}, and has {list(got[label].shape)}."
         if got[label].ndim >= 2 and agree(got[label].mT, want[label], trial.tolerance(label)):
             return Rejected(message, *TRANSPOSED)
-        return Rejected(message, "wrong_shape")
+        return Rejected(message, "wrong_shape", _shape_hint(trial, got[label].shape, want[label].shape))
     return _describe_elements(trial, label)
+
+
+def _shape_hint(trial: Trial, got: torch.Size, want: torch.Size) -> str:
+    if got.numel() == want.numel() and [size for size in got if size > 1] == [size for size in want if size > 1]:
+        return "Only an axis of length 1 differs. Look at `keepdim`, and at any `[:, None]`."
+    if len(want) == 1 and got == (*want, *want):
+        return "One value for each row has become a square. A vector has met an upright one, or has indexed whole rows."
+    if len(got) < len(want) and set(got) <= set(want):
+        return "An axis is missing, so something is reduced that should not be."
+    alike = [name for name, value in trial.inputs.items() if isinstance(value, torch.Tensor) and value.shape == got]
+    if alike and trial.exercise.form.launches_kernels and len(trial.run.launches) == 1:
+        return f"That is the shape of `{alike[0]}`. Look at the line that makes the output."
+    return ""
 
 
 def _describe_elements(trial: Trial, label: str) -> Rejected:

@@ -43,7 +43,7 @@ def candidates(sorts: Mapping[Definition, Mapping[str, Sort]], clues: Clues) -> 
             is_change = new != old or edit.slip == "wrong_brackets" or "\n" in edit.text
             if is_change and (edit.node, edit.text) not in seen:
                 seen.add((edit.node, edit.text))
-                growth = 0.03 * max(0, len(new) - len(old))  # of two edits that work, the plainer says more
+                growth = 0.03 * max(-4, len(new) - len(old))  # of two edits that work, the plainer says more
                 costs[edit] = edit.rank + growth + distances.get(edit.node.lineno, 0) + _misfit(edit, scope, clues)
     repairs = dict.fromkeys([*((edit,) for edit in costs), *_repeated(list(costs))])
     return sorted(repairs, key=lambda repair: min(costs[edit] for edit in repair) + 0.3 * (len(repair) > 1))
@@ -94,7 +94,8 @@ def _misfit(edit: Edit, scope: Scope, clues: Clues) -> float:
         misfit += -1 if edit.slip in _HIDDEN_BY_EASY_CASES else 1
     if scope.in_kernel and clues.is_addressing is not None:
         holds = scope.sort(edit.node).holds
-        is_about_addresses = holds in ("pointers", "integers")
+        is_for_a_mask = symbol_of(scope.parents[edit.node]) == "%" or isinstance(scope.parents[edit.node], ast.Compare)
+        is_about_addresses = holds in ("pointers", "integers") and not is_for_a_mask
         is_about_values = holds == "floats" or (holds == "unknown" and edit.slip not in ("wrong_mask", "swapped"))
         misfit += 1.5 * (is_about_values if clues.is_addressing else is_about_addresses)
     return misfit
@@ -136,6 +137,8 @@ def _repeated(edits: list[Edit]) -> Iterator[Repair]:
         same[old, edit.text].append(edit)
         same[old, edit.text, around].append(edit)
         same[shape, place, new_words, frozenset(removed)].append(edit)
+        if edit.slip == "wrong_name":  # different names, for one that is right in all those places
+            same[edit.text, place, shape].append(edit)
         if edit.slip == "extra_step" and old.startswith(edit.text):  # the same step too many, on different values
             same[shape].append(edit)
         if new_words & definition.unread or (edit.slip == "wrong_name" and edit.rank == LIKELY):

@@ -61,6 +61,9 @@ def _missing_keywords(scope: Scope, node: ast.Call) -> Iterator[Change]:
         yield with_keyword(node, f"{axis}=1", f"{keep}=True"), "wrong_axis", POSSIBLE
     if name in ("max", "min", "topk", "sort", "median") and not scope.in_kernel:
         yield f"{operand(node)}.values", "missing_step", LIKELY
+    if name == "range" and len(node.args) == 2:
+        steps = [name for name, sort in scope.variables_at(node).items() if sort == SIZE]
+        yield from ((with_keyword(node, step), "missing_step", LIKELY) for step in steps)
     if name in ("var", "std"):
         yield with_keyword(node, "correction=0"), "wrong_number", LIKELY
     if name in ("load", "store") and scope.in_kernel and node.args and "mask" not in given:
@@ -115,6 +118,12 @@ def _on_values(scope: Scope, node: ast.expr, sort: Sort) -> Iterator[Change]:
     if scope.dialect == "pytorch":
         yield from ((f"{x}.{cast}()", "wrong_dtype", POSSIBLE) for cast in ("float", "double"))
         yield from ((f"{x}.sum({axis})", "missing_step", UNLIKELY) for axis in ("", 0, 1))
+    elif scope.dialect == "epilogue":
+        for limit in (name for name, held in scope.variables_at(node).items() if held.is_scalar):
+            yield from (
+                (f"coda.{clamp}", "missing_step", POSSIBLE)
+                for clamp in (f"minimum({x}, {limit})", f"maximum({x}, -{limit})")
+            )
     elif scope.in_kernel and not sort.is_scalar:
         yield f"tl.maximum({x}, 0.0)", "missing_step", POSSIBLE
         if called(parent) in REDUCTIONS or isinstance(parent, ast.Assign):
@@ -133,6 +142,8 @@ def _missing_operands(scope: Scope, node: ast.expr, sort: Sort) -> Iterator[Chan
         if is_address and other.holds == "floats":
             continue
         rank = LIKELY if name.partition("[")[0] in scope.definition.unread else UNLIKELY
+        if scope.in_kernel and other == Sort("floats", is_scalar=True):  # a kernel has few of these
+            rank = min(rank, POSSIBLE)
         if is_address and name in sizes and sort.holds == "integers":  # a stride
             yield f"{x} * {name}", "missing_factor", min(rank, POSSIBLE)
             yield from ((f"{x} {symbol} {name}", "missing_step", rank) for symbol in ("%", "//"))
@@ -144,7 +155,8 @@ def _missing_operands(scope: Scope, node: ast.expr, sort: Sort) -> Iterator[Chan
             is_under_a_root = called(parent) in ("sqrt", "rsqrt")  # where an eps goes
             yield f"{x} + {name}", "missing_term", rank - (is_bare_pointer or is_under_a_root)
             yield f"{x} - {name}", "missing_term", rank
-            for size in sizes if sort.holds == "pointers" and name in sizes else ():
+            is_offset = sort.holds == "pointers" or (is_address and rank == LIKELY)
+            for size in sizes if is_offset and name in sizes else ():
                 yield f"{x} + {name} * {size}", "missing_term", rank
 
 

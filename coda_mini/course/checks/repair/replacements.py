@@ -17,7 +17,7 @@ from coda_mini.course.checks.repair.edits import (
     operand,
     symbol_of,
 )
-from coda_mini.course.checks.repair.sorts import UNKNOWN
+from coda_mini.course.checks.repair.sorts import SIZE, UNKNOWN
 
 _CONFUSED_OPERATORS = {
     "+": "- *", "-": "+ /", "*": "/ + @", "/": "* // -", "//": "/ % *", "%": "//", "**": "*", "@": "*", "&": "|",
@@ -48,6 +48,8 @@ def of_expression(scope: Scope, node: ast.expr) -> Iterator[Change]:
         case ast.Tuple(elts=items) | ast.List(elts=items) if not isinstance(scope.parents[node], ast.Subscript):
             yield from scope.swaps(node, items)
         case ast.UnaryOp(op=op, operand=inner):
+            if isinstance(inner, ast.Constant) and isinstance(inner.value, int | float) and inner.value >= 100:
+                yield FILLERS[1], "wrong_filler", LIKELY
             yield operand(inner), "wrong_sign" if isinstance(op, ast.USub) else "extra_step", LIKELY
         case ast.Compare(left=left, comparators=[right]):
             for symbol in ("<", "<=", ">", ">=", "==", "!="):
@@ -74,8 +76,12 @@ def _other_values(scope: Scope, node: ast.expr) -> Iterator[Change]:
     is_long = len(definition.texts[node]) > 24 or (scope.in_kernel and isinstance(node, ast.BinOp))
     if sort.holds == "booleans" and scope.in_kernel and not isinstance(parent, ast.BinOp | ast.Subscript):
         yield from ((mask, "wrong_mask", POSSIBLE) for mask in scope.masks_at(node))
-    if is_exponent or is_long or isinstance(parent, ast.Expr) or isinstance(node, ast.Slice | ast.Tuple):
+    is_index = isinstance(node, ast.Tuple) and isinstance(parent, ast.Subscript)
+    if is_exponent or is_index or is_long or isinstance(parent, ast.Expr) or isinstance(node, ast.Slice):
         return
+    if sort.holds == "other" and scope.in_kernel and isinstance(parent, ast.Call):  # a pair of strides
+        sizes = [name for name, other in scope.variables_at(node).items() if other == SIZE]
+        yield from ((f"({size}, 1)", "wrong_name", POSSIBLE) for size in sizes)
     is_variable = scope.is_variable(node)
     is_undefined = isinstance(node, ast.Name) and not is_variable and node.id not in definition.namespace
     is_size = sort.holds == "integers" and not isinstance(node, ast.Constant)
@@ -83,7 +89,9 @@ def _other_values(scope: Scope, node: ast.expr) -> Iterator[Change]:
         is_mixed_arithmetic = sort.is_numeric and other.is_numeric and not scope.in_kernel
         if sort == other or UNKNOWN in (sort, other) or is_mixed_arithmetic:
             is_likely = is_undefined or ((is_variable or is_size) and name in definition.unread)
-            is_possible = (is_variable or is_size) and (name.isidentifier() or not scope.in_kernel)
+            is_possible = (is_variable or is_size or sort.holds == "other") and (
+                name.isidentifier() or not scope.in_kernel
+            )
             yield name, "wrong_name", LIKELY if is_likely else POSSIBLE if is_possible else UNLIKELY
     if isinstance(node, ast.Name) and node.id in definition.helpers:
         yield from ((name, "wrong_name", LIKELY) for name in definition.helpers)
@@ -97,12 +105,16 @@ def _of_operator(scope: Scope, node: ast.BinOp) -> Iterator[Change]:
             yield text, "wrong_sign", LIKELY
         elif {symbol, other} == {"/", "//"}:
             yield text, "wrong_rounding", LIKELY
-        else:
-            yield text, "wrong_operator", POSSIBLE
+        elif not (other in ("*", "/") and right == "1") and not (other == "/" and left.endswith(f"* {right})")):
+            yield text, "wrong_operator", POSSIBLE  # but not `/ 1` or `* a / a`, which only undo a step
     if symbol in ("-", "/", "//", "%", "@"):
         yield f"{right} {symbol} {left}", "swapped", LIKELY
     if symbol == "*" and not scope.in_kernel:
         yield f"{right} / {left}", "wrong_operator", POSSIBLE
+    if symbol in ("*", "@") and scope.in_kernel and isinstance(scope.parents[node], ast.AugAssign):
+        yield f"tl.dot({left}, {right})", "wrong_operator", LIKELY
+    if isinstance(node.left, ast.BinOp) and symbol_of(node.left) == symbol and operand(node.left.right) == right:
+        yield operand(node.left.left), "extra_step", POSSIBLE
     if symbol in ("^", "**", "*") and right == "2":
         yield f"{left} * {left}", "wrong_operator", LIKELY
     if symbol == "^" and isinstance(node.right, ast.Constant):

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import io
+import re
 import time
 import warnings
 from collections.abc import Sequence
@@ -97,7 +98,8 @@ def _change_in_words(edit: Edit, repair: Repair) -> str:
     while _needs_context(shown, definition):
         shown = definition.parents[shown]
     after = _same_place(shown, definition, ast.parse(_edited(definition, repair)).body[0])
-    return f"`{ast.unparse(shown)}` should be `{ast.unparse(after)}`"
+    words = f"`{ast.unparse(shown)}` should be `{ast.unparse(after)}`"
+    return re.sub(r"\[([^][]*,)]", r"[(\1)]", words)  # a grid, as people write one
 
 
 def _needs_context(node: ast.AST, definition: Definition) -> bool:

@@ -49,7 +49,7 @@ def _sort_of_value(value: Any) -> Sort:
     if isinstance(value, int | float):
         return Sort("booleans" if isinstance(value, bool) else "integers" if isinstance(value, int) else "floats", True)
     if isinstance(value, torch.Tensor):
-        is_mask, is_scalar = value.dtype == torch.bool, value.ndim == 0
+        is_mask, is_scalar = value.dtype == torch.bool, value.numel() == 1
         return Sort("floats" if value.is_floating_point() else "booleans" if is_mask else "integers", is_scalar)
     if type(value).__name__ == "tensor":  # Triton's
         dtype, is_scalar = value.dtype, not value.shape

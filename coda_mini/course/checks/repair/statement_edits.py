@@ -45,7 +45,8 @@ def of_statement(scope: Scope, node: ast.stmt) -> Iterator[Change]:
         case ast.For(body=body) | ast.While(body=body) if len(body) > 1:
             loop, in_loop = text.partition("\n")[0], new_line + "    "
             lines = [ast.unparse(statement).replace("\n", in_loop) for statement in body]
-            yield in_loop.join([loop, *lines[:-1]]) + new_line + lines[-1], "misplaced_line", LIKELY
+            if ".append(" not in lines[-1]:
+                yield in_loop.join([loop, *lines[:-1]]) + new_line + lines[-1], "misplaced_line", LIKELY
             yield lines[0] + new_line + in_loop.join([loop, *lines[1:]]), "misplaced_line", LIKELY
     if is_last and not isinstance(node, ast.Return) and not scope.in_kernel:
         for name in scope.definition.variables:
