@@ -180,7 +180,7 @@ def inputs_are_free() -> dict[str, int]:
     return bytes_each() | {"fused": 2, "training": 4}
 
 
-@bytes_each.mistake("Each count is one too many. An element of the mask takes one byte, not two.")
+@bytes_each.mistake("That is one too many. An element of the mask takes one byte, not two.")
 def mask_of_two_bytes() -> dict[str, int]:
     return {name: count + 1 for name, count in bytes_each().items()}
 

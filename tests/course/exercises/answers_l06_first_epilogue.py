@@ -69,5 +69,5 @@ ANSWERS = [
     ("chain-bytes", {"unfused": 17, "fused": 2, "training": 4}, "inputs_are_free"),
     ("chain-bytes", {"unfused": 18, "fused": 6, "training": 8}, "mask_of_two_bytes"),
     ("chain-bytes", {"unfused": 17, "fused": 5, "training": 9}, "product_read_back"),
-    ("chain-bytes", {"unfused": 18, "fused": 5, "training": 7}, "wrong"),
+    ("chain-bytes", {"unfused": 19, "fused": 5, "training": 7}, "wrong"),
 ]
