@@ -37,7 +37,8 @@ def _is_only_a_blank(source: str) -> bool:
 
 def _has_unassigned_blank(source: str) -> bool:
     """Whether some variable is only ever given `...`."""
-    blank, filled = set(), set()
+    blank: set[str] = set()
+    filled: set[str] = set()
     for node in ast.walk(ast.parse(textwrap.dedent(source))):
         if isinstance(node, ast.Assign):
             names = {name.id for target in node.targets for name in ast.walk(target) if isinstance(name, ast.Name)}
