@@ -68,7 +68,7 @@ def observe(call: Callable[[], Any], inputs: Named, launches_kernels: bool) -> R
     """Runs `call`, which works on `inputs`."""
     run = Run(inputs)
     with ExitStack() as stack:
-        # Lanes that a mask hides still divide by zero in the interpreter, and numpy would warn of each.
+        # Elements that a mask hides still divide by zero in the interpreter, and numpy would warn of each.
         stack.enter_context(warnings.catch_warnings(action="ignore", category=RuntimeWarning))
         if launches_kernels:
             from coda_mini.interpreter.launch_trace import watch

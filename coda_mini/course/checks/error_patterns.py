@@ -106,7 +106,7 @@ def _by_tile(comparison: Comparison, tile: Tile | None) -> Diagnosis | None:
     if not wrong[~edge].any() and (~edge & ~first).any() and wrong[edge].double().mean() > 0.25:
         return "edge_tile", (
             "Every whole tile is right. Only tiles that the edge cuts short are wrong, so look at the masks, "
-            "and at the value (`other=`) that a masked load gives to the lanes past the edge."
+            "and at the value (`other=`) that a masked load gives to the elements past the edge."
         )
     if wrong[~first].double().mean() > 0.9 and (~edge & ~first).any():
         return "one_tile", (

@@ -58,7 +58,7 @@ _HINTS = {
     ),
     r"(?s)('int' object is not iterable|array of size 1).*(_ptr\[|\[mask\])": (
         "Neither a pointer nor a tile can be indexed. Reach memory with `tl.load(ptr + offsets, mask=mask)` and "
-        "`tl.store(ptr + offsets, values, mask=mask)`, and choose between lanes with `tl.where`."
+        "`tl.store(ptr + offsets, values, mask=mask)`, and choose between elements with `tl.where`."
     ),
     r"unsupported tensor index: slice": (
         "A tile cannot be sliced. To part its even columns from its odd ones, `tl.reshape` it to "

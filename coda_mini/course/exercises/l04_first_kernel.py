@@ -97,16 +97,16 @@ def _standardize_with(x: Tensor, eps: float, mean: Tensor, summed: Tensor, count
 
 
 @standardize_kernel.mistake(
-    "The variance is too large, and only when d is not a power of two, so look at the lanes past the end of the row. "
-    "They are loaded as 0, which is harmless to the mean. What do they hold once the mean has been subtracted?"
+    "The variance is too large, and only when d is not a power of two, so look at the elements past the end of the "
+    "row. They are loaded as 0, which is harmless to the mean. What do they hold once the mean has been subtracted?"
 )
 def padding_in_variance(x: Tensor, eps: float, d: int) -> Tensor:
     return _standardize_with(x, eps, x.mean(1, keepdim=True), _padded(x), d)
 
 
 @standardize_kernel.mistake(
-    "Dividing by TILE does not undo the spare lanes: each still adds mean² to the sum. A row has d values, so divide "
-    "by d, and make the spare lanes add nothing."
+    "Dividing by TILE does not undo the spare elements: each still adds mean² to the sum. A row has d values, so "
+    "divide by d, and make the spare elements add nothing."
 )
 def variance_over_tile(x: Tensor, eps: float, d: int) -> Tensor:
     return _standardize_with(x, eps, x.mean(1, keepdim=True), _padded(x), _row_tile(d))
@@ -114,13 +114,13 @@ def variance_over_tile(x: Tensor, eps: float, d: int) -> Tensor:
 
 @standardize_kernel.mistake(
     "You have standardized the whole tile, spare zeros and all. The mean and the variance are those of the row's "
-    "d values, so both sums must leave the spare lanes out, and both are divided by d."
+    "d values, so both sums must leave the spare elements out, and both are divided by d."
 )
 def statistics_of_tile(x: Tensor, eps: float, d: int) -> Tensor:
     return standardize_kernel(_padded(x), eps)[:, :d]
 
 
-@standardize_kernel.mistake("The sum of squares is right now, but it is divided by TILE. Only d of the lanes count.")
+@standardize_kernel.mistake("The sum of squares is right now, but it is divided by TILE. Only d of the elements count.")
 def right_sum_over_tile(x: Tensor, eps: float, d: int) -> Tensor:
     return _standardize_with(x, eps, x.mean(1, keepdim=True), x, _row_tile(d))
 
@@ -146,7 +146,7 @@ def sample_variance(x: Tensor, eps: float, d: int) -> Tensor:
     inputs=lambda M, d, mean=0, dtype=torch.float32: {"x": (torch.randn(M, d) + mean).to(dtype)},
     hints={
         "row_factor": "Each row is right but for one factor, so the fault is in its sum. It must cover exactly the "
-        "row's d values: the tile must be at least d wide, and the lanes past the end must add 0.",
+        "row's d values: the tile must be at least d wide, and the elements past the end must add 0.",
         **dict.fromkeys(
             ["unwritten", "one_tile", "edge_tile"],
             "Part of the output was missed. Launch one program for each row, let tl.program_id(0) choose the row for "
@@ -160,7 +160,7 @@ def softmax(x: Tensor) -> Tensor:
 
 
 @softmax.mistake(
-    "The lanes past the end of the row are taking part, as zeros, and exp(0) is 1. "
+    "The elements past the end of the row are taking part, as zeros, and exp(0) is 1. "
     "Which value for `other=` loses every max and has an exp of 0?"
 )
 def padding_counts(x: Tensor, d: int) -> Tensor:
@@ -176,8 +176,8 @@ def no_max(x: Tensor) -> Tensor:
 
 
 @softmax.mistake(
-    "Your sum leaves out the lanes past the end of the row, but your max does not. Here every real value is near "
-    "-200, so a spare 0 wins the max, every exp underflows to 0, and 0 / 0 is NaN. Load those lanes as -inf."
+    "Your sum leaves out the elements past the end of the row, but your max does not. Here every real value is near "
+    "-200, so a spare 0 wins the max, every exp underflows to 0, and 0 / 0 is NaN. Load those elements as -inf."
 )
 def padding_wins_max(x: Tensor) -> Tensor:
     e = (x - _padded(x).amax(1, keepdim=True)).float().exp()

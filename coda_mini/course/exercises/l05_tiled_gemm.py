@@ -220,7 +220,7 @@ def short_tiles_dropped(M: int, N: int, K: int, TILE_M: int, TILE_N: int) -> int
 
 
 @bytes_loaded.mistake(
-    "That charges a short tile for all its lanes, but masked lanes load nothing. Count by matrix instead of by "
+    "That charges a short tile for all its elements, but masked elements load nothing. Count by matrix instead of by "
     "program: how many programs load each row of a? And each row of w?"
 )
 def masked_lanes_counted(M: int, N: int, K: int, TILE_M: int, TILE_N: int) -> int:

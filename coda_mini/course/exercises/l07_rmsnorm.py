@@ -105,8 +105,8 @@ def raw_gates(a: Tensor, w: Tensor) -> dict[str, Tensor]:
 
 
 @raw_gates.mistake(
-    "The gates are right, and so are the sums of whole tiles. A short tile's sum is too large by 0.5 for each lane "
-    "past the edge. `acc` is 0 in those lanes, but what is it that you add up?"
+    "The gates are right, and so are the sums of whole tiles. A short tile's sum is too large by 0.5 for each element "
+    "past the edge. `acc` is 0 in those elements, but what is it that you add up?"
 )
 def spare_lanes_counted(a: Tensor, w: Tensor) -> dict[str, Tensor]:
     return _with_partials((a @ w.T).sigmoid(), lambda tile: tile.sum(1) + 0.5 * (TILE - tile.shape[1]))
@@ -124,8 +124,8 @@ def mask_upright(a: Tensor, w: Tensor, M: int) -> dict[str, Tensor]:
 
 
 @raw_gates.mistake(
-    "Those are the sums of `acc`, from before the sigmoid. Its spare lanes are harmless, but the router divides by "
-    "the sum of the gates. Sum those, and leave out the lanes past N."
+    "Those are the sums of `acc`, from before the sigmoid. Its spare elements are harmless, but the router divides by "
+    "the sum of the gates. Sum those, and leave out the elements past N."
 )
 def summed_before_sigmoid(a: Tensor, w: Tensor) -> dict[str, Tensor]:
     return _with_partials(a @ w.T, lambda tile: tile.sum(1)) | {"values": (a @ w.T).sigmoid()}

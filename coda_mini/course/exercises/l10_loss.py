@@ -60,7 +60,7 @@ def raw_capped_lse(a: Tensor, w: Tensor, cap: float) -> Tensor:
 
 
 @raw_capped_lse.mistake(
-    "Whole tiles are right. In a ragged one, each lane past the edge was counted as a word with a logit of 0. Its "
+    "Whole tiles are right. In a ragged one, each element past the edge was counted as a word with a logit of 0. Its "
     "exp must be 0, so fill it with -float('inf')."
 )
 def edge_counted(a: Tensor, w: Tensor, cap: float) -> Tensor:
@@ -68,7 +68,7 @@ def edge_counted(a: Tensor, w: Tensor, cap: float) -> Tensor:
 
 
 @raw_capped_lse.mistake(
-    "The lanes past the edge were counted with a logit of −cap. You masked before the cap, and tanh(−∞) is −1. The "
+    "The elements past the edge were counted with a logit of −cap. You masked before the cap, and tanh(−∞) is −1. The "
     "mask must be the last thing before the reduction."
 )
 def masked_before_cap(a: Tensor, w: Tensor, cap: float) -> Tensor:
