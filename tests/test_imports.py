@@ -10,7 +10,7 @@ import coda_mini
 
 PACKAGE = Path(coda_mini.__file__).parent
 LAYERS = [
-    {"files", "paths", "gpus", "moved_modules", "wrapping"},
+    {"files", "paths", "gpus", "moved_modules", "line_wrapping"},
     {"interpreter"},
     {"kernels"},
     {"compiler"},

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coda_mini.wrapping import COLUMNS
+from coda_mini.line_wrapping import COLUMNS
 
 _FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
 _PATIENCE = 3  # seconds to wait for the hub's first answer
@@ -48,14 +48,14 @@ class Sample:
     origin: str
 
     def guesses(self, logits: Tensor, count: int = 3) -> str:
-        """The likeliest words to follow the prompt, given the logits of its tokens."""
+        """The likeliest tokens to follow the prompt, given the logits of its tokens."""
         best = logits.reshape(-1, logits.shape[-1])[-1].float().softmax(0).topk(count)
         pairs = zip(best.indices.tolist(), best.values.tolist(), strict=True)
         return ", ".join(f"{self.word(index)!r} {chance:.1%}" for index, chance in pairs)
 
     def __repr__(self) -> str:
         config = self.model.config
-        sizes = f"{config.num_hidden_layers} layers, d {config.hidden_size}, {config.vocab_size:,} words"
+        sizes = f"{config.num_hidden_layers} layers, d {config.hidden_size}, a vocabulary of {config.vocab_size:,}"
         return f"{self.origin}\n{sizes}; the prompt has {self.ids.shape[1]} tokens"
 
 
@@ -110,7 +110,7 @@ def _fetch(name: str) -> str | None:
 
 
 def _random_model(transformers: Any, checkpoint: Checkpoint) -> Any:
-    """Its words are bytes."""
+    """Its tokens are bytes."""
     settings = {"vocab_size": 256, "bos_token_id": 0, "eos_token_id": 0, "initializer_range": 0.1}
     config = transformers.AutoConfig.for_model(**checkpoint.stand_in, **settings)
     with torch.random.fork_rng([]), torch.no_grad():

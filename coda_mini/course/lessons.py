@@ -22,7 +22,7 @@ class Lesson:
 
 
 LESSONS = (
-    Lesson("00_start_here", "Start here", 5, "", "race a fused span against PyTorch"),
+    Lesson("00_start_here", "Start here", 5, "", "race fused kernels against PyTorch"),
     Lesson("01_where_the_time_goes", "Where the time goes", 25, "00", "count a block's bytes and FLOPs"),
     Lesson("02_scale_commutation", "Scale commutation", 25, "00", "derive which scales can cross a GEMM"),
     Lesson("03_reductions_in_pieces", "Reductions in pieces", 25, "02", "merge sums, variances and log-sum-exps"),

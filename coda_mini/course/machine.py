@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-from coda_mini.wrapping import wrapped
+from coda_mini.line_wrapping import wrapped
 
 # The block that the course measures, and that the recorded timings are for.
 TOKENS, D, FFN = 16_384, 2048, 8192

@@ -15,7 +15,7 @@ from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpretedFunction, _implicit_cvt, _LangPatchScope, _patch_lang
 from triton.runtime.jit import JITFunction
 
-from coda_mini.interpreter import launch_trace, numerics, reductions, syntax, undefined
+from coda_mini.interpreter import ast_rewrite, launch_trace, numerics, reductions, undefined
 from coda_mini.interpreter.builder import Builder
 from coda_mini.interpreter.hazards import WatchedBuilder
 from coda_mini.interpreter.launch_trace import Launch, MissingFeature
@@ -81,7 +81,7 @@ def _scalar_type(value: float, annotation: str) -> Any:
 
 @contextlib.contextmanager
 def _patched_language(builder: Builder) -> Iterator[None]:
-    as_python = functools.cache(syntax.as_python)
+    as_python = functools.cache(ast_rewrite.as_python)
 
     def call(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
         function = as_python(kernel.fn)
@@ -117,7 +117,7 @@ def _patched_language(builder: Builder) -> Iterator[None]:
             patch(owner, "reduce", reductions.reduce)
             patch(owner, "associative_scan", reductions.associative_scan)
         for owner in (tl, core):
-            patch(owner, "range", syntax.tensor_range)
+            patch(owner, "range", ast_rewrite.tensor_range)
             for name in ("map_elementwise", "dot_scaled"):
                 if not hasattr(interpreter.InterpreterBuilder, f"create_{name}"):  # a later Triton may have it
                     patch(owner, name, functools.partial(_refuse, name))

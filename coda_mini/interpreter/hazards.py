@@ -6,10 +6,10 @@ import numpy as np
 from triton.runtime.interpreter import TensorHandle
 
 from coda_mini.interpreter import undefined
+from coda_mini.interpreter.ast_rewrite import Line, current_line
 from coda_mini.interpreter.builder import Builder, is_volatile
 from coda_mini.interpreter.launch_trace import Hazard
 from coda_mini.interpreter.races import Event, Kind, find_races
-from coda_mini.interpreter.syntax import Line, current_line
 
 
 class WatchedBuilder(Builder):

@@ -9,8 +9,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from coda_mini.line_wrapping import wrapped
 from coda_mini.paths import PACKAGE
-from coda_mini.wrapping import wrapped
 
 Program = tuple[int, int, int]
 
@@ -46,7 +46,7 @@ class Access(NamedTuple):
     program: Program
     tensor: str
     write: bool
-    offsets: np.ndarray  # in elements, from the tensor's first; masked lanes are left out
+    offsets: np.ndarray  # in elements, from the tensor's first; masked elements are left out
 
 
 @dataclasses.dataclass(eq=False)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from coda_mini.nn.model import Architecture, Model
-from coda_mini.nn.modifications import require_as_configured, require_exportable
+from coda_mini.nn.refuse_modified import require_as_configured, require_exportable
 
 MODELS = {
     "llama": "LlamaForCausalLM",

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from coda_mini.nn import autograd, loss
 from coda_mini.nn.autograd import Angles
-from coda_mini.nn.modifications import require_plain
 from coda_mini.nn.norm import Norm
+from coda_mini.nn.refuse_modified import require_plain
 
 IGNORED = -100  # a label that does not count
 

@@ -12,7 +12,7 @@ from coda_mini.compiler.traced_epilogue import CompiledEpilogue, TracedEpilogue
 from coda_mini.runtime import custom_op, reference
 from coda_mini.runtime import gemm as eager
 from coda_mini.runtime.config import Config
-from coda_mini.runtime.transforms import needs_operator
+from coda_mini.runtime.tracing_guard import needs_operator
 
 
 class Epilogue(TracedEpilogue):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from coda_mini.wrapping import SOFT_WRAP
+from coda_mini.line_wrapping import SOFT_WRAP
 
 # What the course adds to any JupyterLab that it starts: `lab`'s, `present`'s, and each learner's on a hub.
 OPTIONS = (

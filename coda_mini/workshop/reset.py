@@ -6,12 +6,12 @@ from datetime import datetime
 from pathlib import Path
 
 from coda_mini.files import write_atomically
+from coda_mini.line_wrapping import wrapped
 from coda_mini.workshop import course_copy, notebook_io, stubs
 from coda_mini.workshop.folder_lock import sole_use_of
 from coda_mini.workshop.notebook_io import Notebook, NotebookError
 from coda_mini.workshop.open_notebooks import is_open
 from coda_mini.workshop.restore_cells import restore
-from coda_mini.wrapping import wrapped
 
 _ONLY_A_CALL_OF_STUB = re.compile(r"""\s*(\w+\.)?stub\(["'][^"'\n]*["']\)\s*""")
 _STUB_GIVEN = """\

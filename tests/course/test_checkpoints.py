@@ -64,7 +64,7 @@ def test_loading_shows_no_bar_and_leaves_the_users_own_on(cached, capsys):
 
 def test_a_cut_larger_than_the_model_keeps_all_of_it(cached):
     sample = checkpoints.load(checkpoints.SMOLLM2, "w3", CPU, layers=30, words=4096)
-    assert "3 layers, d 192, 40 words" in repr(sample)
+    assert "3 layers, d 192, a vocabulary of 40" in repr(sample)
 
 
 def test_guesses_are_for_the_last_token(cached):

@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.utils._pytree import keystr, tree_leaves_with_path
 
 from coda_mini.course.checks.answer_run import seeded
+from coda_mini.course.checks.call_arguments import call_by_name
 from coda_mini.course.checks.case_run import Trial
 from coda_mini.course.checks.regions import describe_region
 from coda_mini.course.checks.reruns import changes_from
 from coda_mini.course.checks.unwritten_outputs import unwritten
-from coda_mini.course.checks.values import call_by_name
 from coda_mini.course.checks.verdict import Finding
 from coda_mini.interpreter.launch_trace import Launch, Program
 

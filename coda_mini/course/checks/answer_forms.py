@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from coda_mini.course.checks.answer_run import Run
+from coda_mini.course.checks.call_arguments import Named, call_by_name, tensors_in
 from coda_mini.course.checks.error_map import Tile
 from coda_mini.course.checks.learner_code import is_learners
-from coda_mini.course.checks.values import Named, call_by_name, tensors_in
 from coda_mini.course.checks.verdict import Rejected
 
 

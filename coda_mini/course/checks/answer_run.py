@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from coda_mini.course.checks.call_arguments import Named
 from coda_mini.course.checks.default_device import DefaultDeviceTensors
 from coda_mini.course.checks.unwritten_outputs import PoisonEmpty
-from coda_mini.course.checks.values import Named
 
 if TYPE_CHECKING:
     from coda_mini.interpreter.launch_trace import Launch

@@ -11,10 +11,10 @@ from torch.utils._pytree import tree_map_only
 
 from coda_mini.course.checks.answer_forms import Kernel
 from coda_mini.course.checks.answer_run import Run, observe, seeded
+from coda_mini.course.checks.call_arguments import Named, flatten, is_ordinary, tensors_in
 from coda_mini.course.checks.exception_messages import explain_error
 from coda_mini.course.checks.learner_code import root_cause
 from coda_mini.course.checks.spec import Exercise, Mistake, run_in_fp64
-from coda_mini.course.checks.values import Named, flatten, is_ordinary, tensors_in
 from coda_mini.course.checks.verdict import Rejected
 from coda_mini.interpreter.launch_trace import MissingFeature
 from coda_mini.measure.compare import Comparison, agree, rms, tolerance_for

@@ -7,7 +7,7 @@ from coda_mini.course.checks.discovery import find_exercise
 from coda_mini.course.checks.evaluation import evaluate
 from coda_mini.course.checks.progress import record_progress
 from coda_mini.course.checks.spec import Exercise
-from coda_mini.wrapping import wrapped
+from coda_mini.line_wrapping import wrapped
 
 
 class _Message(Exception):

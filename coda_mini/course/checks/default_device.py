@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from coda_mini.course.checks.values import tensors_in
+from coda_mini.course.checks.call_arguments import tensors_in
 
 _FACTORIES = {
     getattr(torch, name)

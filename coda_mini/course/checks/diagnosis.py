@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from coda_mini.course.checks.addresses import explain_addresses
 from coda_mini.course.checks.case_run import Trial
 from coda_mini.course.checks.dependence import explain_dependence
-from coda_mini.course.checks.differences import explain_difference
 from coda_mini.course.checks.gpu_compile import kernel_refusal
 from coda_mini.course.checks.learner_code import is_learners
+from coda_mini.course.checks.missing_term import explain_difference
 from coda_mini.course.checks.repair.candidates import Clues
 from coda_mini.course.checks.repair.search import find_slip
 from coda_mini.course.checks.value_messages import fits_every_case

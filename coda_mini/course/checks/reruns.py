@@ -15,9 +15,9 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from coda_mini.course.checks.answer_run import seeded
+from coda_mini.course.checks.call_arguments import Named
 from coda_mini.course.checks.case_run import Trial
 from coda_mini.course.checks.unwritten_outputs import PoisonEmpty, unwritten
-from coda_mini.course.checks.values import Named
 from coda_mini.course.checks.verdict import Rejected
 from coda_mini.interpreter import launch_trace
 from coda_mini.interpreter.launch_trace import Program

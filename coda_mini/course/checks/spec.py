@@ -10,7 +10,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from coda_mini.course.checks.answer_forms import Form, Function
-from coda_mini.course.checks.values import Named, call_by_name
+from coda_mini.course.checks.call_arguments import Named, call_by_name
 
 
 @dataclass(frozen=True)

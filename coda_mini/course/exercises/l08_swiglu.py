@@ -9,7 +9,7 @@ from torch import Tensor
 
 from coda_mini.course.checks import Epilogue, Kernel, Launcher, exercise
 from coda_mini.course.checks.answer_run import Run
-from coda_mini.course.checks.values import Named
+from coda_mini.course.checks.call_arguments import Named
 from coda_mini.course.gemm_cases import TILE, operands, run_raw
 
 LESSON = "08_swiglu"

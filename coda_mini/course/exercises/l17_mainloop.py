@@ -10,7 +10,7 @@ from torch import Tensor
 
 from coda_mini.course.checks import Epilogue, exercise
 from coda_mini.course.checks.answer_run import Run
-from coda_mini.course.checks.values import Named
+from coda_mini.course.checks.call_arguments import Named
 from coda_mini.course.checks.verdict import Rejected
 from coda_mini.course.gemm_cases import operands
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from coda_mini.course.checks.answer_run import seeded
-from coda_mini.course.checks.values import flatten
+from coda_mini.course.checks.call_arguments import flatten
 from coda_mini.judge.verifier.task import TaskError
 
 ROWS, RAGGED_ROWS, EXTREME_ROWS = 128, 193, 31  # 31 and 193 leave padding in a tile of any size

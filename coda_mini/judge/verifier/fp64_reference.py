@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from coda_mini.course.checks.answer_run import seeded
-from coda_mini.course.checks.values import tensors_in
+from coda_mini.course.checks.call_arguments import tensors_in
 from coda_mini.judge.verifier.cases import EXTREME, Case, blaming_the_task, draw, is_float, outputs_of, samples
 from coda_mini.judge.verifier.task import TaskError
 from coda_mini.measure.compare import TOLERANCES, Comparison, Errors, tolerance_for

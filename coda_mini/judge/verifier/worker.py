@@ -16,10 +16,10 @@ from triton.compiler.errors import CompilationError
 
 import coda_mini.runtime.api  # noqa: F401  (now, when the time is not the candidate's)
 from coda_mini.course.checks.answer_run import observe
+from coda_mini.course.checks.call_arguments import is_ordinary
 from coda_mini.course.checks.exception_messages import explain_error
 from coda_mini.course.checks.gpu_compile import refusal
 from coda_mini.course.checks.learner_code import root_cause
-from coda_mini.course.checks.values import is_ordinary
 from coda_mini.course.checks.verdict import Rejected
 from coda_mini.gpus import CARDS, compile_only
 from coda_mini.interpreter.launch_trace import Launch, MissingFeature, watch

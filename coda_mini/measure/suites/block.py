@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from coda_mini.measure.benchmark import Benchmark
-from coda_mini.measure.suites._peers import (
+from coda_mini.measure.suites._shared import (
     SEQUENCE,
     SIZES,
     TOKENS,

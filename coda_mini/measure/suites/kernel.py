@@ -10,7 +10,7 @@ from torch import Tensor
 
 from coda_mini import epilogues
 from coda_mini.measure.benchmark import Benchmark
-from coda_mini.measure.suites._peers import SEQUENCE, SIZES, TOKENS, cos_sin, randn, rope_on_halves
+from coda_mini.measure.suites._shared import SEQUENCE, SIZES, TOKENS, cos_sin, randn, rope_on_halves
 from coda_mini.nn.convert import qkv_order
 from coda_mini.nn.model import Architecture
 from coda_mini.runtime.api import gemm

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from coda_mini.functional import linear_cross_entropy
 from coda_mini.measure.benchmark import Benchmark
-from coda_mini.measure.suites._peers import TOKENS, bare_gemms, has_liger, passes, randn
+from coda_mini.measure.suites._shared import TOKENS, bare_gemms, has_liger, passes, randn
 
 
 def loss(device: str, *, d: int, vocab_size: int, tokens: int = TOKENS) -> Benchmark:

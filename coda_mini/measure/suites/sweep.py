@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from coda_mini.measure.benchmark import Benchmark
-from coda_mini.measure.suites._peers import SIZES
+from coda_mini.measure.suites._shared import SIZES
 from coda_mini.measure.suites.block import block
 from coda_mini.nn.model import Architecture
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from coda_mini.measure.benchmark import Benchmark
-from coda_mini.measure.suites._peers import SEQUENCE, SIZES, TOKENS, bare_gemms, has_liger
+from coda_mini.measure.suites._shared import SEQUENCE, SIZES, TOKENS, bare_gemms, has_liger
 from coda_mini.nn.convert import from_hf
 from coda_mini.nn.model import Architecture
 

@@ -1,4 +1,4 @@
-from coda_mini.wrapping import COLUMNS, SOFT_WRAP, wrapped
+from coda_mini.line_wrapping import COLUMNS, SOFT_WRAP, wrapped
 
 CODE = "    " + "x + " * 30
 MESSAGE = f"{'out[0] is -1.25e-07, a bf16-sized error. ' * 6}\n\n{CODE}"
