@@ -23,6 +23,9 @@ def who_was_found(roster: Roster) -> str:
         notebooks = sorted((file for file in files if file.is_notebook), key=lambda file: not file.has_answers)
         instead = f"no notebook, only {some((file.name for file in files), 2)}" if files else "nothing handed in"
         lines.append(f"  {name:<{width}}  {some((file.name for file in notebooks), 2) or instead}")
+    if roster.guesses:
+        lines += ["", "Check these. To correct one, rename the files or add --class-list FILE."]
+        lines += [f"- {guess}" for guess in roster.guesses]
     return printable("\n".join([*lines, ""]))
 
 

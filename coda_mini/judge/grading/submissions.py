@@ -25,6 +25,7 @@ _MOST_DOUBTS = 20  # to print
 class Roster:
     files: dict[str, list[Submission]] = field(default_factory=dict)  # by student
     notes: list[str] = field(default_factory=list)
+    guesses: list[str] = field(default_factory=list)  # about who is who, for the instructor to check
     uploads: dict[str, platforms.Upload] = field(default_factory=dict)
 
 
@@ -50,7 +51,7 @@ def find(paths: Sequence[Path], assignment: Assignment, skip: Path | None = None
 
     roster.uploads |= platforms.recognise(files, doubts if people is None else [])
     if people is None:
-        students = from_names.find(files, roster.uploads, doubts)
+        students = from_names.find(files, roster.uploads, doubts, roster.guesses)
     else:
         students = from_class_list.find(files, roster.uploads, people, doubts)
     if doubts:

@@ -90,23 +90,34 @@ class _Student:
 _Pair = tuple[_Student, _Student]
 
 
-def split_people(found: Mapping[str, list[Claim]]) -> Iterator[str]:
+def split_people(found: Mapping[str, list[Claim]], doubts: list[str], guesses: list[str]) -> None:
+    """Adds each two students who may be one to `doubts`, or to `guesses` if they are more likely two."""
     students = [_Student(name, claims) for name, claims in found.items()]
-    signs = (
-        _spelt_alike,
-        _one_name_extends_another,
-        _run_together,
-        _numbered,
-        _same_name_with_other_titles,
-        _named_after_their_lessons,
-    )
-    pairs = {frozenset(pair): pair for sign in signs for pair in sign(students) if not _platform_knows_both(*pair)}
+    extended = list(_one_name_extends_another(students))
+    signs = (_spelt_alike, _run_together, _numbered, _same_name_with_other_titles)
+    doubtful = [pair for sign in signs for pair in sign(students)]
+    doubtful += [(shorter, longer) for shorter, longer, extra in extended if _is_a_remark(extra, shorter, longer)]
+    likely_two = [(shorter, longer) for shorter, longer, _ in extended]
+    for pair in _named_after_their_lessons(students):
+        (likely_two if all(names.is_full_name(one.name) for one in pair) else doubtful).append(pair)
+    pairs = {frozenset(pair): pair for pair in doubtful if not (_platform_knows_both(*pair) or _adds_a_surname(*pair))}
     for first, second in pairs.values():
-        yield (
+        doubts.append(
             f"{first.claims[0].item.path} and {second.claims[0].item.path} would count as two students, {first.name} "
             f"and {second.name}, but may be one. If one, put both in one folder with the student's name. If two, give "
             "each their full name."
         )
+    for first, second in likely_two:
+        # Where a Blackboard title ends and the user name begins is itself a guess.
+        if not all(one.account and one.account.platform != "Blackboard" for one in (first, second)):
+            guesses.append(f"{first.name} and {second.name} count as two students, but may be one.")
+
+
+def _adds_a_surname(first: _Student, second: _Student) -> bool:
+    """`Mark` and `Mark Final`, who both answer one lesson."""
+    shorter, longer = sorted((first, second), key=lambda student: len(student.name))
+    is_as_written = names.is_full_name(longer.name) and longer.name in longer.claims[0].marked
+    return is_as_written and longer.name.startswith(f"{shorter.name} ") and bool(first.lessons & second.lessons)
 
 
 def _platform_knows_both(first: _Student, second: _Student) -> bool:
@@ -152,15 +163,15 @@ def _spelt_alike(students: list[_Student]) -> Iterator[_Pair]:
             yield first, second
 
 
-def _one_name_extends_another(students: list[_Student]) -> Iterator[_Pair]:
-    """`Ana` and `Ana Li` are two students if both answer one lesson. `Ana` and `Ana 2`, or `Ana_again`, may be one."""
+def _one_name_extends_another(students: list[_Student]) -> Iterator[tuple[_Student, _Student, list[str]]]:
+    """`Ana` with `Ana Li`, `Ana 2` or `Ana_again`, and the words that the longer name adds."""
     by_words = {student.folded: student for student in students if not "".join(student.folded).isdigit()}
     for longer in students:
         for start, end in itertools.combinations(range(len(longer.words[:12]) + 1), 2):
             shorter = by_words.get(longer.folded[start:end], longer)
             extra = longer.words[:start] + longer.words[end:]
-            if extra and shorter is not longer and _is_a_remark(extra, shorter, longer):
-                yield shorter, longer
+            if extra and shorter is not longer:
+                yield shorter, longer, extra
 
 
 def _is_a_remark(extra: list[str], shorter: _Student, longer: _Student) -> bool:

@@ -15,8 +15,11 @@ from coda_mini.judge.grading.submitted_file import MOST_COPIES, Submission, repe
 _NUMBER_AFTER_LESSON = re.compile(rf"(?P<before>.*{GAP})[-_ .]*(?P<number>[1-9]\d?)")
 
 
-def find(files: Sequence[Submission], uploads: Uploads, doubts: list[str]) -> dict[str, list[Submission]]:
-    """Each student's files. Adds to `doubts` each place where this might merge two people or split one."""
+def find(
+    files: Sequence[Submission], uploads: Uploads, doubts: list[str], guesses: list[str]
+) -> dict[str, list[Submission]]:
+    """Each student's files. Adds to `doubts` each place where this might merge two people or split one, and to
+    `guesses` each that is likely enough to grade by, but should be checked."""
     items = []
     for root in dict.fromkeys(file.root for file in files):
         items += layout.students_items([file for file in files if file.root == root], uploads, doubts)
@@ -28,8 +31,9 @@ def find(files: Sequence[Submission], uploads: Uploads, doubts: list[str]) -> di
         if item.name in uploads
         for account in uploads[item.name].accounts
     ]
-    students = _students(on_platform, list(_with_a_name(claims, bool(on_platform), doubts)))
-    doubts += [*merged_people(students), *split_people(students)]
+    students = _students(on_platform, list(_with_a_name(claims, bool(on_platform), doubts, guesses)))
+    doubts += merged_people(students)
+    split_people(students, doubts, guesses)
 
     found = {name: [file for claim in theirs for file in claim.item.files] for name, theirs in students.items()}
     for item in by_hand:  # Ana_03.pdf is Ana's if she is a student, but syllabus.pdf makes no student
@@ -43,6 +47,7 @@ def _named_by_hand(items: list[Item]) -> list[Claim]:
     """A claim for each file and folder that a person named. Its name is empty if it holds only a description."""
     marked = {item: _marked(item) for item in items}
     _keep_students_numbers(marked)
+    _keep_surnames(marked)
     files = {item: name for item, name in marked.items() if not item.is_folder}
     marked |= _without_copy_numbers(_without_shared_words(files))
     return [Claim(item, names.tidy(name), marked=name) for item, name in marked.items()]
@@ -70,6 +75,23 @@ def _keep_students_numbers(marked: dict[Item, str]) -> None:
             is_role = base.casefold() in names.ROLES
             if others > 1 or (others and (is_role or not base)) or (is_role and item.is_folder):
                 marked[item] = with_numbers[item]
+
+
+def _keep_surnames(marked: dict[Item, str]) -> None:
+    """Beside `Mark`, `Mark Final` may be someone else. If there is an `Ana Final` too, the word describes the work."""
+    bearers: dict[str, dict[Item, str]] = defaultdict(dict)
+    for item, name in marked.items():
+        short = names.tidy(name)
+        written = names.without_lessons(item.name if item.is_folder else names.stem(item.name), item.lessons)
+        longer = re.search(rf"{re.escape(short)}[-_ ]([A-Z][a-z]+)(?![^\W_]|[-_ ]\d)", written)
+        if short[:1].isupper() and longer:
+            bearers[longer[1]][item] = longer[0]
+    described = {item for found in bearers.values() for item in found}
+    plain = {names.tidy(name) for item, name in marked.items() if item not in described}
+    for found in bearers.values():
+        people = {names.tidy(marked[item]) for item in found}
+        if len(people) == 1 and people <= plain:
+            marked |= found
 
 
 def _without_shared_words(marked: dict[Item, str]) -> dict[Item, str]:
@@ -113,12 +135,13 @@ def _without_copy_numbers(marked: dict[Item, str]) -> dict[Item, str]:
     return marked | copies
 
 
-def _with_a_name(claims: list[Claim], has_platform: bool, doubts: list[str]) -> Iterator[Claim]:
-    """Work with no name on it belongs to the folder that was given, if that holds only one learner's work."""
+def _with_a_name(claims: list[Claim], has_platform: bool, doubts: list[str], guesses: list[str]) -> Iterator[Claim]:
+    """Work with no name on it belongs to the folder that was given, unless it may be several people's."""
     by_root = defaultdict(list)
     for claim in claims:
         by_root[claim.item.files[0].root].append(claim)
     for root, found in by_root.items():
+        nameless = [claim for claim in found if not claim.name and not claim.item.is_folder and _is_work(claim.item)]
         is_only_work = not has_platform and _is_one_learners(found)
         if is_only_work:
             doubts += _doubts_about_one_learner(found)
@@ -128,10 +151,17 @@ def _with_a_name(claims: list[Claim], has_platform: bool, doubts: list[str]) -> 
                 yield dataclasses.replace(claim, name=layout.holder(root), marked="")
             elif claim.name or item.is_folder:
                 yield dataclasses.replace(claim, name=claim.name or item.name)
-            elif any(file.has_answers or file.problem for file in item.notebooks):
+            elif nameless == [claim]:
+                guesses.append(f"No student's name is on {item.path}, so it counts as {layout.holder(root)}'s.")
+                yield dataclasses.replace(claim, name=layout.holder(root), marked="")
+            elif claim in nameless:
                 doubts.append(
                     f"No student's name is on {item.path}. Put the name in it, or move it out if it is nobody's."
                 )
+
+
+def _is_work(item: Item) -> bool:
+    return any(file.has_answers or file.problem for file in item.notebooks)
 
 
 def _is_one_learners(claims: list[Claim]) -> bool:

@@ -74,14 +74,16 @@ class Item:
 
     def _other_naming_words(self, file: Submission) -> Iterator[str]:
         own = [names.fold(word) for word in self.naming_words]
-        for part in file.parts[self.depth + 1 :]:
+        for depth, part in enumerate(file.parts[self.depth + 1 :]):
+            may_be_a_student = depth == 0 and (is_section(self.name) or not own)
             number = names.without_lessons(names.stem(part), self.lessons)
             if is_section(self.name) and re.fullmatch(r"\d\d", number):  # a seat
                 yield number
             for word in names.naming_words(part, self.lessons):
                 folded = names.fold(word)
                 is_user_name = not word.istitle() and any(len(name) > 3 and name in folded for name in own)  # amuller
-                if folded not in own and not is_user_name:
+                is_title = names.is_topic(word) and not may_be_a_student
+                if folded not in own and not is_user_name and not is_title:
                     yield word
 
 
@@ -185,8 +187,11 @@ def _doubts_about(folders: list[Item], uploads: Uploads, usual: set[str]) -> Ite
     most_are_students = 2 * len(plain) >= len(folders)
     for folder in folders:
         rivals = _rivals_in_section(folder, len(folders) == 1) if is_section(folder.name) else _rivals(folder, usual)
+        if not is_section(folder.name) and _are_titles(rivals, folder, most_are_students):
+            rivals = []
+        rivals = rivals or _rivals_one_folder_down(folder, usual)
         is_on_platform = any(upload_of(file, uploads) for file in folder.files)
-        if len(rivals) > 1 and not is_on_platform and not (most_are_students and _are_titles(rivals, folder)):
+        if len(rivals) > 1 and not is_on_platform:
             inside = some("/".join(file.parts[folder.depth + 1 :]) for file in rivals)
             yield (
                 f"{folder.path} holds {inside}, which may be one student's or several students'. If one's, move out "
@@ -202,12 +207,28 @@ def _rivals_in_section(folder: Item, is_alone: bool) -> list[Submission]:
     return list(by_author.values()) if has_a_name or may_be_the_class else []
 
 
-def _are_titles(rivals: list[Submission], folder: Item) -> bool:
-    """Among students' folders, `Ana/gemm` and `Ana/norms` are Ana's: a student's name would be written as hers is."""
+def _are_titles(rivals: list[Submission], folder: Item, among_students: bool) -> bool:
+    """`Gemm` and `Kernels` are titles. So are `foo` and `bar` beside answers with no name, which are the folder's."""
     authors = [folder.authors.get(file, "") for file in rivals]
+    if all(names.is_topic(word.lower()) for author in authors for word in author.split()):
+        return True
     are_lower_case = all(author.islower() and not names.has_digit(author) for author in authors)
-    has_the_handout = any(file.lessons and file not in folder.authors for file in folder.notebooks)
-    return are_lower_case and (not folder.name.islower() or names.has_digit(folder.name) or has_the_handout)
+    has_plain_answers = any(file.has_answers and file not in folder.authors for file in folder.notebooks)
+    return among_students and are_lower_case and has_plain_answers
+
+
+def _rivals_one_folder_down(folder: Item, usual: set[str]) -> list[Submission]:
+    """`Ana/Ben/work` beside `Ana/work` may be Ben's folder, dropped into Ana's."""
+    for inner in items(folder.notebooks, folder.depth + 1):
+        authors = {names.fold(folder.authors[file]) for file in inner.files if file in folder.authors}
+        inner_words = {names.fold(word) for word in inner.naming_words if not names.is_topic(word.lower())}
+        bears_a_name = any(inner_words.intersection(author.split()) for author in authors - usual)
+        is_written_alike = all(style(inner.name) == style(folder.name) for style in (str.islower, names.has_digit))
+        if inner.holds_files and bears_a_name and is_written_alike:
+            outside = [file for file in folder.notebooks if file not in inner.files and file.has_answers]
+            if rivals := [file for file in outside if inner.lessons.intersection(file.lessons)]:
+                return [*rivals, *inner.files]
+    return []
 
 
 def _mixed_sections(section: Item, other: Item) -> str:

@@ -6,6 +6,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+from coda_mini.course.lessons import LESSONS
+
 GAP = "/"  # stands where a description was taken out of a name. No file's name can hold one
 _ENDING = re.compile(r"(?i)(\.(ipynb|txt|json|zip|pdf|html?|py|md|docx?|rar|7z|tar|gz|tgz))+$")
 # What browsers, Jupyter, Colab, Windows and macOS add to the name of a second copy.
@@ -47,9 +49,10 @@ _ORDINARY = _vocabulary(
     "actual blank empty template starter handout scratch test tests temp tmp notes practice experiments "
     "untitled my mine the of for and with this one main master code src repo file files folder attachment "
     "attachments download downloads desktop documents drive shared colab jupyter coda mini ipynb export archive "
-    "email emails emailed mail inbox misc extra more all batch round upload uploads received collected graded "
+    "email emails emailed mail inbox misc extra extras more all batch round upload uploads received collected graded "
     "ungraded grade grading to students subs gradebook spring autumn fall term semester"
 )
+_TOPICS = frozenset(word for lesson in LESSONS for word in re.findall(r"[a-z]{4,}", f"{lesson.stem} {lesson.outcome}"))
 _LETTERS_WITHOUT_ACCENTS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
 _GERMAN = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue"})
 
@@ -140,6 +143,17 @@ def is_ordinary(word: str, lessons: Iterable[str] = ()) -> bool:
     is_count = re.fullmatch(r"\d{1,2}(st|nd|rd|th)?|20\d\d", word) is not None
     in_title = any(len(word) > 3 and word in folded_words(lesson) for lesson in lessons)
     return is_count or in_title or re.sub(r"(?<=\D)\d{1,2}$", "", word) in _ORDINARY
+
+
+def is_topic(word: str) -> bool:
+    """Whether a word is one of the course's own, as `gemm` and `kernels2` are. `Block` may be a surname."""
+    singular = fold(word).rstrip("0123456789").removesuffix("s")
+    return not word.istitle() and not _TOPICS.isdisjoint({singular, f"{singular}s"})
+
+
+def is_full_name(name: str) -> bool:
+    """Whether this is written as `Ana Li` is, whatever its words mean."""
+    return " " in name and all(word.isalpha() and word.istitle() for word in name.split(" "))
 
 
 def naming_words(name: str, lessons: Iterable[str]) -> list[str]:

@@ -105,11 +105,14 @@ def _canvas(lessons: _Lessons, doubts: list[str]) -> Iterator[tuple[str, Upload]
         shares_a_year = len(numbers) == 1 and len(matches) > 1 and re.fullmatch(r"20\d\d", matches[0]["upload"])
         uploads = Counter(lesson for match in matches for lesson in lessons[match.string])
         is_the_whole_class = len(by_name) == 1 and max(uploads.values(), default=0) > MOST_COPIES
-        is_course_code = name.isupper() or shares_a_year or is_the_whole_class
+        is_course_code = shares_a_year or is_the_whole_class or _is_a_department(matches, len(by_name) == 1)
         if is_course_code or _has_several_authors(matches, lessons, "upload"):
             continue
-        if name in doubtful and not (most_are_plain and name.islower()):
-            if name.islower() and len(matches) <= MOST_COPIES:
+        is_like_a_course = name.isupper() and len(matches[0]["id"]) == 3
+        is_repeated = max(uploads.values(), default=0) > 1 and not _has_a_copy(matches)
+        is_in_one_case = name.islower() or name.isupper()
+        if (name in doubtful and not (most_are_plain and is_in_one_case)) or (is_like_a_course and is_repeated):
+            if is_in_one_case and len(matches) <= MOST_COPIES:
                 doubts.append(
                     f"{some(match.string for match in matches)} may be one student's files from Canvas, or several "
                     "students'. If one's, keep only the file that should count. If several, begin each with a name."
@@ -119,12 +122,26 @@ def _canvas(lessons: _Lessons, doubts: list[str]) -> Iterator[tuple[str, Upload]
             yield match.string, Upload((Account("Canvas", name, match["id"]),), number=int(match["upload"]))
 
 
+def _is_a_department(matches: list[re.Match[str]], is_alone: bool) -> bool:
+    """`CS_101_2026` holds a year, and `CS_101_` begins every file. Otherwise capitals may be a student's name."""
+    has_a_year = any(re.fullmatch(r"20\d\d", match["upload"]) for match in matches)
+    is_everyones_course = is_alone and len(matches[0]["id"]) == 3 and not _has_a_copy(matches)
+    return matches[0]["name"].isupper() and (has_a_year or is_everyones_course)
+
+
+def _has_a_copy(matches: list[re.Match[str]]) -> bool:
+    """Canvas calls a student's second `work` `work-1`."""
+    file_names = [match["rest"] for match in matches]
+    return any(names.copy_number(name, file_names) for name in file_names)
+
+
 def _has_several_authors(matches: list[re.Match[str]], lessons: _Lessons, field: str) -> bool:
     """Whether files for one lesson that agree in `field` end in different names."""
     authors = defaultdict(set)
     for match in matches:
         for lesson in lessons[match.string]:
-            if author := " ".join(names.naming_words(match["rest"], lessons[match.string])):
+            words = names.naming_words(match["rest"], lessons[match.string])
+            if author := " ".join(word for word in words if not names.is_topic(word)):
                 authors[match[field], lesson].add(names.fold(author))
     return any(len(found) > 1 for found in authors.values())
 
@@ -158,7 +175,7 @@ def _evident_titles(answered: _Lessons) -> dict[str, str]:
         last = max((index for index, found in enumerate(in_title) if found), default=0)
         titles[text] = "_".join(words[: last + 1]) + "_"
         if lessons and " " not in titles[text]:
-            same_user[words[0], last, text.removeprefix(titles[text]), lessons].append(text)
+            same_user[words[0], text.removeprefix(titles[text]), lessons].append(text)
     for (first_word, *_), texts in same_user.items():
         if len(texts) > 1:  # in HW_12_ab and HW_34_ab, for one lesson, the numbers are the users'
             titles |= dict.fromkeys(texts, f"{first_word}_")

@@ -3,7 +3,7 @@ import unicodedata
 
 import pytest
 
-from coda_mini.judge.grading import attempts, submissions
+from coda_mini.judge.grading import attempts, console, submissions
 from coda_mini.judge.grading.results import GradingError
 from coda_mini.judge.grading.students import names
 from tests.judge.grading.classroom import BLANK, answered, as_bytes, hand_in
@@ -50,6 +50,20 @@ LAYOUTS = [
     {"ana": ["ana_111_5001_gemm", "ana_111_5002_norms"], "ben": ["ben_222_5003_w"]},
     {"Ana Li": ["Week 2/Ana Li_11_assignsubmission_file/w", "Week 3/Ana Li_57_assignsubmission_file/w!"]},
     {"Ana Li": ["Ana Li_11_assignsubmission_file/w", "Ana Li_03!"]},
+    {"Mark": ["Mark"], "Mark Final": ["Mark Final", "Mark Final_03!"]},
+    {"Mark": ["Mark/w"], "Mark Work": ["Mark Work/w"]},
+    {"Ana": ["Ana", "Ana Final"], "Ben": ["Ben Final"]},
+    {"LI": ["LI_123_4567_w", "LI_123_4599_w-1"], "WU": ["WU_124_4568_w"]},
+    {"LI": ["LI_123_4567_w", "LI_123_4599_w-1"]},
+    {"ana": ["ana_111_5001_gemm", "ana_111_5002_kernels"]},
+    {"ana": [f"HW_101_ana_{ATTEMPT}"], "new_ana": [f"HW_101_new_ana_{ATTEMPT}"]},
+    {"ana": ["ana/gemm", "ana/kernels"], "ben": ["ben/work"]},
+    {"Ana": ["Ana/Gemm", "Ana/Kernels"], "Ben": ["Ben/work", "Ben/Kernels/work"]},
+    {"Ana": ["Ana/work", "Ana/foo", "Ana/bar"], "Ben": ["Ben/work"]},
+    {"Ana": ["Ana/work"], "Ben": ["Ben/work"], "di": ["Extras/di"], "ed": ["Extras/ed"]},
+    {"block": ["Group A/block"], "ed": ["Group A/ed"]},
+    {"Ana": ["Ana"], "Ben": ["Ben"], "download": ["02_scale_commutation"]},
+    {"Ana Li": ["Ana Li"], "Ana Wu": ["Ana Wu"], "Bo Li": ["Bo Li!"], "Bo Wu": ["Bo Wu!"]},
 ]
 
 
@@ -78,7 +92,12 @@ MERGED, SPLIT, NAMELESS, FOLDER = (
         (["student (1)", "student (2)"], MERGED),
         (["ana_02", "Ana_02"], MERGED),
         (["work (1)", "work"], NAMELESS),
-        (["02_scale_commutation", "Ana", "Ben"], NAMELESS),
+        (["02_scale_commutation", "work!", "Ana", "Ben"], NAMELESS),
+        (["Stragglers/di", "Stragglers/ed", "Ana/work", "Ben/work"], FOLDER),
+        (["Red/ana", "Red/ben", "Blue/work"], FOLDER),
+        (["Ana/Ben/work", "Ana/work", "Cy/work"], FOLDER),
+        (["CS_101_48201_work", "CS_101_48202_work", "EE_201_48203_work"], "from Canvas"),
+        (["Mark_Final", "Mark"], SPLIT),
         (["Di 2", "Di", "Ben"], SPLIT),
         (["Di_02-1", "Di_02-2", "Ben_02"], SPLIT),
         (["ana02", "ana03!", "ben02"], SPLIT),
@@ -99,6 +118,24 @@ def test_a_guess_that_may_merge_or_split_is_refused_with_the_files_and_the_way_o
         find(notebooks(paths))
     said = str(refusal.value)
     assert cause in said and paths[0].rpartition("/")[2] in said and "--class-list" in said
+
+
+@pytest.mark.parametrize(
+    ("paths", "guess"),
+    [
+        (["Ana", "Ana Müller", "Ben"], "Ana and Ana Müller count as two students"),
+        (["Mark", "Mark Final"], "Mark and Mark Final count as two students"),
+        (["Ana Li", "Ana Wu", "Bo Li!", "Bo Wu!"], "Ana Li and Bo Li count as two students"),
+        (["Ana", "Ben", "work"], "work.ipynb, so it counts as download's"),
+    ],
+)
+def test_a_likely_guess_is_pointed_out_under_the_students(find, paths, guess):
+    assert guess in console.who_was_found(find(notebooks(paths)))
+
+
+def test_students_whom_a_platform_tells_apart_are_not_pointed_out(find):
+    roster = find(notebooks(["Ana_11_assignsubmission_file/w", "Ana Li_12_assignsubmission_file/w"]))
+    assert "Check these" not in console.who_was_found(roster)
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
