@@ -49,7 +49,7 @@ def no_room_for_the_output(tile_m: int, tile_n: int, tile_k: int, shared_bytes: 
     cases=[
         {"M": 2048, "N": 2304, "tile_m": 128, "tile_n": 256, "sms": 132},
         {"M": 1536, "N": 1408, "tile_m": 128, "tile_n": 128, "sms": 132},
-        {"M": 1030, "N": 3000, "tile_m": 128, "tile_n": 64, "sms": 108},
+        {"M": 1030, "N": 3000, "tile_m": 128, "tile_n": 64, "sms": 100},  # its ragged tiles make a whole wave more
     ],
 )
 def useful_share(M: int, N: int, tile_m: int, tile_n: int, sms: int) -> float:

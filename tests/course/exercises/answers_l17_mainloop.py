@@ -70,11 +70,17 @@ def no_square(acc) -> Tile:
     return acc * (1 - 2 / (2 + coda.exp(acc)))
 
 
+def tiles_by_area(M, N, tile_m, tile_n, sms):
+    outputs_in_a_wave = sms * tile_m * tile_n
+    return M * N / (-(-M * N // outputs_in_a_wave) * outputs_in_a_wave)
+
+
 ANSWERS = [
     ("four-bit-ring", stages(), "passed"),
     ("four-bit-ring", stages(weight_bytes=2), "wide_weights"),
     ("four-bit-ring", stages(output_bytes=0), "no_room_for_the_output"),
     ("last-wave", share(), "passed"),
+    ("last-wave", tiles_by_area, "wrong"),
     ("last-wave", share(waves=lambda tiles, sms: tiles / sms), "part_of_a_wave"),
     ("last-wave", share(waves=lambda tiles, sms: tiles // sms + 1), "spare_wave"),
     ("last-wave", share(ragged=False), "ragged_tiles_count"),
