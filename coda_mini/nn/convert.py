@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
@@ -51,6 +51,18 @@ class Checkpoint(Model):
         hf.get_input_embeddings().padding_idx = self.embedding.padding_idx
         hf.generation_config = copy.deepcopy(self.generation_config)
         return hf.train(self.training)
+
+    def get_input_embeddings(self) -> torch.nn.Module:
+        """Trainer adds NEFTune's noise by a hook on this."""
+        return self.embedding
+
+    def activation_checkpointing_enable(self, *_: Any, **__: Any) -> NoReturn:
+        raise NotImplementedError(
+            "Trainer's `gradient_checkpointing` is not implemented. Wrap each of `model.blocks` in PyTorch's "
+            "`checkpoint_wrapper` instead."
+        )
+
+    gradient_checkpointing_enable = activation_checkpointing_enable  # its name in earlier versions of transformers
 
     def _check(self, input_ids: Tensor, *others: Tensor | None) -> None:
         if not torch.compiler.is_compiling():  # it cannot trace a configuration's code

@@ -32,6 +32,21 @@ def test_the_trainer_recipe_ends_in_a_checkpoint_that_transformers_loads(tmp_pat
     assert tuned(IDS[:2], labels=IDS[:2]).loss < hf(IDS[:2], labels=IDS[:2]).loss
 
 
+def test_trainers_neftune_takes_effect_and_its_checkpointing_is_refused_by_name(tmp_path):
+    def loss(model, **options):
+        settings = transformers.TrainingArguments(tmp_path, max_steps=1, save_strategy="no", use_cpu=True, **options)
+        samples = [{"input_ids": ids, "labels": ids} for ids in IDS]
+        return transformers.Trainer(model, settings, train_dataset=samples).train().training_loss
+
+    hf = small()
+    plain, noisy = loss(coda.from_hf(hf)), loss(coda.from_hf(hf), neftune_noise_alpha=50)
+    assert noisy == pytest.approx(loss(hf, neftune_noise_alpha=50), rel=1e-5) and noisy != pytest.approx(
+        plain, rel=1e-4
+    )
+    with pytest.raises(NotImplementedError, match="checkpoint_wrapper"):
+        loss(coda.from_hf(hf), gradient_checkpointing=True)
+
+
 def test_the_lora_recipe_gives_the_models_own_gradients():
     pytest.importorskip("peft")
     names = run_recipe("The fused loss under any model, with LoRA")
