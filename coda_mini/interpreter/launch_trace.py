@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import site
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
@@ -18,8 +19,9 @@ Program = tuple[int, int, int]
 class _KernelError(Exception):
     def _render_traceback_(self) -> list[str]:
         """IPython shows this in place of a traceback: the message, then the user's own lines, the kernel's first."""
-        libraries = (f"{PACKAGE}/", *site.getsitepackages())
-        own = [frame for frame in traceback.extract_tb(self.__traceback__) if not frame.filename.startswith(libraries)]
+        libraries = (f"{PACKAGE}/", *sys.modules["triton"].__path__, *site.getsitepackages())
+        frames = traceback.extract_tb(self.__traceback__)
+        own = [frame for frame in frames if not frame.filename.startswith(libraries)]
         lines = [wrapped(f"{type(self).__name__}: {self}")]
         for frame in reversed(own):
             place = "the cell" if frame.name == "<module>" else f"`{frame.name}`"
