@@ -121,7 +121,12 @@ def test_grading_in_the_readme_and_the_graders_page(shell):
     assert re.search(r"\d+ passed", said) and re.search(FULL_MARKS, said)
 
     hand_in(Path("submissions"), {f"ana/{FILE}": Path("exercises", FILE).read_bytes()})
-    assert len(re.findall(FULL_MARKS, shell(block("grading.md", "coda-mini grade")))) == 2
+    assert len(re.findall(FULL_MARKS, shell(block("grading.md", "coda-mini grade exercises/")))) == 2
+
+    Path("class.csv").write_text("Name\nAna\nBen\n", encoding="utf-8")
+    shutil.rmtree("results")
+    shell(block("grading.md", "coda-mini grade submissions/ --class-list"))
+    assert "Ben" in Path("results/grades.csv").read_text(encoding="utf-8-sig")
     assert {row[2] for row in rows(Path("results/grades.csv"))[1:]} == {"passed"}
 
 
