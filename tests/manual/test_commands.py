@@ -122,12 +122,13 @@ def test_grading_in_the_readme_and_the_graders_page(shell):
 
     hand_in(Path("submissions"), {f"ana/{FILE}": Path("exercises", FILE).read_bytes()})
     assert len(re.findall(FULL_MARKS, shell(block("grading.md", "coda-mini grade exercises/")))) == 2
+    assert {row[2] for row in rows(Path("results/grades.csv"))[1:]} == {"passed"}
 
     Path("class.csv").write_text("Name\nAna\nBen\n", encoding="utf-8")
     shutil.rmtree("results")
     shell(block("grading.md", "coda-mini grade submissions/ --class-list"))
-    assert "Ben" in Path("results/grades.csv").read_text(encoding="utf-8-sig")
-    assert {row[2] for row in rows(Path("results/grades.csv"))[1:]} == {"passed"}
+    statuses = {(row[0], row[2]) for row in rows(Path("results/grades.csv"))[1:]}
+    assert statuses == {("Ana", "passed"), ("Ben", "unattempted")}
 
 
 @pytest.mark.slow
