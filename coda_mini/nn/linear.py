@@ -12,7 +12,7 @@ from coda_mini.compiler.traced_epilogue import TracedEpilogue
 from coda_mini.nn.autograd import Grads, needs_grad, refuse_double_backward, weight_gradient
 from coda_mini.runtime import arguments, custom_op
 from coda_mini.runtime.api import Epilogue, gemm, run_or_record
-from coda_mini.runtime.outputs import pack
+from coda_mini.runtime.outputs import pack, unpack
 
 
 def linear(epilogue: Epilogue, a: Tensor, w: Tensor, inputs: dict[str, Any], w_down: Tensor | None) -> Any:
@@ -94,7 +94,7 @@ class Linear(torch.autograd.Function):
             saving = derive(epilogue, Saving, Request(call.supplied, (), ()))
             saved[acc], *results = run_or_record(saving, a, w, inputs)
         else:
-            results = _as_list(run_or_record(epilogue, a, w, inputs))
+            results = unpack(run_or_record(epilogue, a, w, inputs))
         saved |= {name: results[i] for i, name in backward.saved_output_names.items() if name in backward.reads}
 
         ctx.saved_names, saved_tensors, ctx.saved_numbers = custom_op.flatten(saved)
@@ -160,14 +160,10 @@ def _backward_epilogue(
         results = run_or_record(backward, known[signature.acc], None, inputs, out)
     else:  # the forward accumulator was not saved, because only its shape matters
         results = run_or_record(backward, any_gradient.new_zeros(()).expand(ctx.acc.shape), None, inputs, out)
-    return gradients | {name: _as_list(results)[i] for name, i in backward.written.items()}
+    return gradients | {name: unpack(results)[i] for name, i in backward.written.items()}
 
 
 def _shaped(gradient: Tensor | None, shape: tuple[int, ...]) -> Tensor | None:
     if gradient is None:
         return None
     return gradient.reshape(shape) if shape else gradient.sum()
-
-
-def _as_list(results: Any) -> list[Tensor]:
-    return list(results) if isinstance(results, tuple) else [results]

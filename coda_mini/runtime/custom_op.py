@@ -73,7 +73,7 @@ def _operator(
 ) -> list[Tensor]:
     config = Config(*map(ast.literal_eval, settings.split()))
     results = gemm.run(_find(key), a, w, unflatten(names, tensors, numbers), _dtypes(dtypes), config)
-    return list(results) if isinstance(results, tuple) else [results]
+    return outputs.unpack(results)
 
 
 @_operator.register_fake

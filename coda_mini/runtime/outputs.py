@@ -103,6 +103,11 @@ def pack(results: list[Tensor]) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
+def unpack(results: Any) -> list[Tensor]:
+    """The inverse of `pack`."""
+    return list(results) if isinstance(results, tuple) else [results]
+
+
 def _as_matrix(call: Call, kind: type[Kind], buffer: Tensor) -> Tensor:
     if kind.axes != "MN":
         return buffer.view(len(buffer), call.M) if kind.axes == "M" else buffer
