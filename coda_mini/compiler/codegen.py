@@ -23,11 +23,13 @@ import torch
 
 from coda_mini.compiler.dtypes import FLOAT
 from coda_mini.compiler.graph import Form, Graph
-from coda_mini.compiler.kinds import ColIndex, Kind, Scalar
+from coda_mini.compiler.kinds import ColIndex, Kind, Scalar, Table
 from coda_mini.compiler.signature import Signature
 from coda_mini.compiler.tracer import Symbol, in_order
 
-_RESERVED = re.compile(r"tile|at|i|inputs|outputs|SLICES|tl|triton|tile_io|device_math|float|t\d+|state\d+|\w+_[01]")
+_RESERVED = re.compile(
+    r"tile|at|i|inputs|outputs|SLICES|tl|triton|tile_io|device_math|float|(t|state|entries)\d+|\w+_[01]"
+)
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
 _OPERATORS |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 # Any other operation is a call to its namesake in `device_math`.
@@ -91,6 +93,9 @@ def _read_inputs(signature: Signature, graph: Graph, spelled: dict[int, str]) ->
                 once.append(assign(name, symbols, f"inputs[{slot}][0]"))
             elif form is Form.ZERO_D or kind is Scalar:
                 once.append(assign(name, symbols, f"tile_io.{Scalar.read}(inputs[{slot}], at)"))
+            elif kind is Table:
+                once.append(f"entries{slot} = tile_io.fetch_table(inputs[{slot}], at, SLICES)")
+                each_slice.append(assign(name, symbols, f"tile_io.{kind.read}(entries{slot}[i], at)"))
             else:
                 lines = {"M": once, "MN": whole_tiles}.get(kind.axes, each_slice)
                 lines.append(assign(name, symbols, f"tile_io.{kind.read}(inputs[{slot}], {_at(kind)})"))

@@ -173,15 +173,29 @@ def read_col_index(at: At) -> tl.tensor:
 
 
 @triton.jit
-def read_table(lookup: tl.tuple, at: At) -> tl.tuple:
+def fetch_table(lookup: tl.tuple, first: At, SLICES: tl.constexpr) -> tl.tuple:
+    """The entries for every slice of a tile, from `first` on. The loads are in flight together, so we wait once."""
     table, length, width, positions = lookup[0], lookup[1], lookup[2], lookup[3:]
-    wide = doubled(at)
-    fetch = coalesced(wide, table)
-    position = read_row(positions, fetch).to(tl.int64)
-    known = (rows(fetch) < at.M)[:, None] & (position >= 0) & (position < length)
-    # A position outside the table reads NaN, never a plausible angle.
-    entries = tl.load(table + position * width + (cols(fetch) % width)[None, :], known, float("nan"))
-    return as_pair(relayout(entries, wide.acc).to(tl.float32), at)
+    at = coalesced(doubled(first), table)
+    SLICE_WIDTH: tl.constexpr = at.acc.shape[1]
+    position = read_row(positions, at).to(tl.int64)
+    known = (rows(at) < at.M)[:, None] & (position >= 0) & (position < length)
+    slices = ()  # type: tl.tuple
+    for i in tl.static_range(SLICES):
+        column = (cols(at) + i * SLICE_WIDTH) % width
+        # A position outside the table reads NaN, never a plausible angle.
+        entries = tl.load(table + position * width + column[None, :], known, float("nan"))
+        for earlier in tl.static_range(i):
+            # Every head has the same entries. The compiler knows `width`, so it drops a load that repeats another.
+            whole_heads_apart = (i - earlier) * SLICE_WIDTH % width == 0
+            entries = tl.where(whole_heads_apart, slices[earlier], entries)
+        slices = slices + (entries,)
+    return slices
+
+
+@triton.jit
+def read_table(entries: tl.tensor, at: At) -> tl.tuple:
+    return as_pair(relayout(entries, doubled(at).acc).to(tl.float32), at)
 
 
 # Writing
