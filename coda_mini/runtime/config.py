@@ -57,6 +57,17 @@ class ResolvedConfig(NamedTuple):
     def tiles(self, M: int, N: int) -> int:
         return -(-M // self.tile_m) * -(-N // self.tile_n)
 
+    def waves(self, M: int, N: int, card: Card) -> int:
+        """A wave is a tile for each SM. The last one may be part empty."""
+        return -(-self.tiles(M, N) // card.sms)
+
+    def persistent_programs(self, M: int, N: int, card: Card) -> int:
+        """The fewest programs that need no more waves than one on each SM would.
+
+        Then a wave often ends where a group of tiles does, and no operand has to come from HBM for two waves.
+        """
+        return -(-self.tiles(M, N) // self.waves(M, N, card))
+
     @property
     def consumers_per_tile(self) -> int:
         """On the Hopper mainloop, 1 is ping-pong and 2 is cooperative. One consumer's registers hold 128 x 128."""
@@ -226,9 +237,8 @@ def _hopper_default(card: Card, a: Tensor, w: Tensor, signature: Signature | Non
         long_k *= 2
     if long_k > K or is_transposed(a):  # if `a` is transposed, K counts tokens, which must not recompile
         return ping_pong
-    # A wave is a tile for each SM. The last one may be part empty, and a wave of shared tiles takes twice as long.
-    shared_waves, ping_pong_waves = (-(-config.tiles(M, N) // card.sms) for config in (STAGGERED, PING_PONG))
-    if 2 * shared_waves > (1 + SHARED_TILE_GAIN) * ping_pong_waves:
+    # A wave of shared tiles takes twice as long.
+    if 2 * STAGGERED.waves(M, N, card) > (1 + SHARED_TILE_GAIN) * PING_PONG.waves(M, N, card):
         return ping_pong
     return STAGGERED_WIDELY if reads_tiles else STAGGERED
 

@@ -67,7 +67,7 @@ def _launch_portable(
     (M, K), N = a.shape, len(w)
     programs = config.tiles(M, N)
     if config.tma and (card := card_of(a.device)):
-        programs = min(programs, card.sms)  # persistent: each program stays for many tiles
+        programs = config.persistent_programs(M, N, card)  # each stays for many tiles
     arguments = {
         "a": operand(a, config.tile_m),
         "w": operand(w, config.tile_n),
@@ -99,7 +99,7 @@ def _launch_hopper(
 
         card = card_of(a.device)
         assert card is not None
-        programs = min(config.tiles(len(a), len(w)), card.sms)
+        programs = config.persistent_programs(len(a), len(w), card)
         arguments = hopper_arguments(a, w, tiles, len(fused.inputs), config, card)
         return _start(hopper_gemm, programs, arguments | fused._asdict(), num_warps=config.warps)
     except Exception as error:
