@@ -19,7 +19,7 @@ from coda_mini.runtime.api import gemm
 from coda_mini.runtime.arguments import as_rows
 from coda_mini.runtime.tracing_guard import needs_operator
 
-CHUNK_BYTES = 2**29  # of logits, at most
+CHUNK_BYTES = 2**29  # of logits, at most, for the loss alone
 FP16_GAIN = 1024.0  # lifts small probabilities clear of fp16's underflow; divided out in fp32
 
 
@@ -122,7 +122,10 @@ def _by_chunks(tensors: Tensors, d_loss: Tensor | None, want_dx: bool, want_dw: 
 
     # Rows of the logits are padded to 16 elements, so that TMA can read them whatever the vocabulary's size.
     padded = -(-len(w) // 16) * 16
-    most = max(128, CHUNK_BYTES // (padded * w.element_size()) // 128 * 128)
+    # Each chunk reads and writes all of W's gradient. Beside a model's activations, larger ones cost little memory.
+    ends_a_model = saved is not None
+    chunk_bytes = 2 * CHUNK_BYTES if ends_a_model else CHUNK_BYTES
+    most = max(128, chunk_bytes // (padded * w.element_size()) // 128 * 128)
     buffer = None if d_loss is None else w.new_empty(min(most, len(losses)), padded)[:, : len(w)]
     if not len(losses):
         dw.zero_()
