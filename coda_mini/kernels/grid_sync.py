@@ -1,8 +1,9 @@
 """Pacing: a loose barrier across the grid, which keeps the Hopper mainloop's programs in step.
 
 Neighbouring programs load the same operands. While they ask at the same moment, one read of L2 serves several. But
-they drift apart over a long launch, and then ping-pong's small tiles need more than L2 can give. So now and then they
-wait for each other. This is only for speed: no result depends on it, and the wait has a limit.
+they drift apart over a long launch, and then each reads for itself. That draws more power, and ping-pong's small tiles
+need more than L2 can give. So now and then the programs wait for each other. This is only for speed: no result depends
+on it, and the wait has a limit.
 """
 
 from triton.experimental import gluon

@@ -62,11 +62,13 @@ class ResolvedConfig(NamedTuple):
         return -(-self.tiles(M, N) // card.sms)
 
     def persistent_programs(self, M: int, N: int, card: Card) -> int:
-        """The fewest programs that need no more waves than one on each SM would.
+        """One for each SM, unless a smaller multiple of `group` needs no more waves.
 
-        Then a wave often ends where a group of tiles does, and no operand has to come from HBM for two waves.
+        Then each wave takes whole columns of a group of tiles, and fewer operands come from HBM for two waves.
         """
-        return -(-self.tiles(M, N) // self.waves(M, N, card))
+        tiles = self.tiles(M, N)
+        whole_columns = -(-tiles // (self.waves(M, N, card) * self.group))
+        return min(whole_columns * self.group, card.sms, tiles)
 
     @property
     def consumers_per_tile(self) -> int:
@@ -111,8 +113,8 @@ OCCUPIED = 0.7  # a smaller tile pays only if the larger one would leave work fo
 LONG_K = 2048  # from here on, loading less is worth more than hiding all of the epilogue
 LONG_K_READING_TILES = 4096  # the same, for an epilogue that reads whole tiles
 SHARED_TILE_GAIN = 0.04  # about what it gains then, and so the most that its last wave may waste
-WIDE_N = 8192  # from here on ping-pong's programs drift so far apart that pacing pays
-SHORT_LAUNCH_ROWS = 1024  # but with no more rows than this, the launch is over before they do
+DRIFTING_SIZE = 8192  # from this N or K on, the programs drift so far apart that pacing pays
+SHORT_LAUNCH_ROWS = 1024  # but with no more rows than this, a ping-pong launch is over before they do
 
 preferred = Config()
 hopper_fault: str | None = None  # set by `gemm`, if this Triton cannot compile the Hopper mainloop
@@ -221,8 +223,8 @@ def _hopper_default(card: Card, a: Tensor, w: Tensor, signature: Signature | Non
     if overrides_the_tiling:  # then it changes the same settings, whatever the shape
         return COOPERATIVE if asked.tile_n == 256 or asked.stagger else PING_PONG
     M, (N, K) = len(a), w.shape
-    programs_drift_apart = N >= WIDE_N and M > SHORT_LAUNCH_ROWS
-    ping_pong = PACED if programs_drift_apart else PING_PONG
+    is_wide = N >= DRIFTING_SIZE
+    ping_pong = PACED if is_wide and M > SHORT_LAUNCH_ROWS else PING_PONG
     if asked == Config():
         rows_fit_a_small_tile = len(a) <= SMALL_TILES[0].tile_m
         largest = _largest_that_occupies(
@@ -233,14 +235,17 @@ def _hopper_default(card: Card, a: Tensor, w: Tensor, signature: Signature | Non
 
     reads_tiles = signature is not None and any(kind.axes == "MN" for kind in signature.inputs.values())
     long_k = LONG_K_READING_TILES if reads_tiles else LONG_K
-    if a.dtype == arguments.FP8:  # it takes twice the K to load as many bytes, and to last as long
-        long_k *= 2
+    if a.dtype == arguments.FP8:  # it loads as many bytes, and lasts as long, as half the K does in 16 bits
+        K //= 2
     if long_k > K or is_transposed(a):  # if `a` is transposed, K counts tokens, which must not recompile
         return ping_pong
     # A wave of shared tiles takes twice as long.
     if 2 * STAGGERED.waves(M, N, card) > (1 + SHARED_TILE_GAIN) * PING_PONG.waves(M, N, card):
         return ping_pong
-    return STAGGERED_WIDELY if reads_tiles else STAGGERED
+    staggered = STAGGERED_WIDELY if reads_tiles else STAGGERED
+    if is_wide:  # in step, groups can be twice as tall, so a wide w comes from HBM half as often
+        return staggered._replace(group=2 * staggered.group, paced=True)
+    return staggered._replace(paced=K >= DRIFTING_SIZE)
 
 
 def _is_skinny(card: Card, a: Tensor) -> bool:

@@ -1,5 +1,6 @@
 """What a GPU would accept, checked with none."""
 
+import math
 import re
 import subprocess
 import sys
@@ -125,7 +126,7 @@ def test_a_long_k_gets_the_staggered_tile_unless_it_wastes_a_wave_or_k_may_count
     assert [default_for(2048, 2048, K, epilogues.add_residual).tile_n for K in (2048, 4096)] == [128, 256]
 
 
-@pytest.mark.parametrize(("N", "K"), [(2048, 2048), (3072, 2048), (4096, 14336), (16384, 2048)])
+@pytest.mark.parametrize(("N", "K"), [(2048, 2048), (3072, 2048), (4096, 14336), (8192, 2048), (16384, 2048)])
 def test_any_token_count_occupies_the_gpu_with_one_of_a_few_configurations(N, K):
     chosen = {M: default_for(M, N, K) for M in (*range(1, 700, 5), *range(700, 9000, 211))}
     assert len(set(chosen.values())) <= 6
@@ -133,13 +134,41 @@ def test_any_token_count_occupies_the_gpu_with_one_of_a_few_configurations(N, K)
 
 
 def test_programs_keep_step_for_a_vocabulary_or_tall_groups_unless_told_otherwise():
-    a, w = torch.empty(2048, 64, dtype=torch.bfloat16), torch.empty(config.WIDE_N, 64, dtype=torch.bfloat16)
+    a, w = torch.empty(2048, 64, dtype=torch.bfloat16), torch.empty(config.DRIFTING_SIZE, 64, dtype=torch.bfloat16)
     calls = [(w, None), (w[16:], coda.Config(group=8)), (w[16:], None), (w, coda.Config(tile_n=256))]
     calls += [(w, coda.Config(paced=False)), (w[16:], coda.Config(paced=True))]
     with compile_only(CARDS["sm_90"]), launch_trace.watch() as seen:
         for weight, asked in calls:
             coda.gemm(a, weight, config=asked)
     assert ["atom.global" in launch.compiled.asm["ptx"] for launch in seen] == [True, True, False, False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("size", "paced", "group"),
+    [((4096, 8192, 2048), True, 16), ((4096, 2048, 8192), True, 8), ((4096, 4096, 4096), False, 8)],
+)
+def test_staggered_programs_keep_step_in_a_long_launch_and_take_taller_groups_of_a_wide_one(size, paced, group):
+    chosen = default_for(*size)
+    assert (chosen.stagger > 0, chosen.paced, chosen.group) == (True, paced, group)
+
+
+def test_persistent_programs_take_whole_columns_of_a_group_where_that_adds_no_wave():
+    h100, tiling = CARDS["sm_90"], config.STAGGERED
+    assert [tiling.persistent_programs(16_384, N, h100) for N in (2048, 6144, 16_384)] == [128, 128, 132]
+    for tiles in range(1, 3000):
+        programs = tiling.persistent_programs(tiling.tile_m, tiles * tiling.tile_n, h100)
+        assert programs <= min(tiles, h100.sms)
+        assert math.ceil(tiles / programs) == math.ceil(tiles / h100.sms)
+
+
+@pytest.mark.parametrize(("head", "slices_loaded"), [(64, 1), pytest.param(128, 2, marks=pytest.mark.slow), (96, 3)])
+def test_a_tile_loads_no_entry_of_a_table_twice(head, slices_loaded):
+    a, w, table = (torch.ones(shape).bfloat16() for shape in [(128, 64), (768, 64), (9, head)])
+    angles = table, torch.zeros(128, dtype=torch.int32)
+    with compile_only(CARDS["sm_90"]), launch_trace.watch() as seen:
+        coda.gemm(a, w, epilogues.rope, angles=angles, config=coda.Config("hopper", tile_n=256, slices=4))
+    loads = re.findall(r"tt\.load .*tensor<64x64x!tt\.ptr<bf16>", seen[0].compiled.asm["ttgir"])
+    assert len(loads) == 2 * slices_loaded  # each consumer has its own copy of the epilogue
 
 
 def fail(*_):

@@ -8,9 +8,9 @@ from coda_mini.kernels.row_scale import row_scale
 from tests.epilogue_cases import expected, make_case
 from tests.numerics import assert_close
 
-# M, N, K. On an H100: the three skinny tiles, the three small ones, ping-pong, and the staggered tile.
+# M, N, K. On an H100: the three skinny tiles, the three small ones, ping-pong, and the staggered tile, alone and paced.
 SIZES = [(1, 6000, 528), (19, 2000, 528), (16, 1968, 1040), (50, 12_000, 528), (127, 3088, 528), (100, 1968, 528)]
-SIZES += [(520, 3088, 528), (2040, 2032, 4112)]
+SIZES += [(520, 3088, 528), (2040, 2032, 4112), (2552, 8208, 4112)]
 
 
 @pytest.mark.gpu

@@ -125,6 +125,20 @@ def test_paired_kinds(dtype, mainloop):
     assert_close(got, (z, sums, z[:, 1::2].logsumexp(1), index), TOLERANCE[dtype])
 
 
+@coda.epilogue
+def table_itself(acc: Pair, angles: Table) -> Pair:
+    return angles
+
+
+@pytest.mark.parametrize("head", [16, 64, 96, 256])  # within a slice, two slices, three, and wider than the tile
+def test_every_head_reads_the_same_row_of_a_table(head, mainloop):
+    device, M, N = mainloop.device, 70, 768
+    a, w, table = (randn(*shape, device=device, dtype=BF16) for shape in [(M, 16), (N, 16), (9, head)])
+    positions, config = torch.randint(9, (M,), device=device), mainloop.config._replace(tile_n=128, slices=4)
+    got = coda.gemm(a, w, table_itself, angles=(table, positions), config=config)
+    assert torch.equal(got, table[positions].repeat(1, N // head))
+
+
 @pytest.mark.parametrize(("left", "N"), [(5, 70), (8, 70), (8, 72)])  # TMA may write only the last
 def test_nothing_is_written_past_an_edge(left, N, mainloop):
     a, w = padded(131, 40, mainloop.device), padded(N, 40, mainloop.device)
