@@ -4,13 +4,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import psutil
 import pytest
 import torch
 from PIL import Image
 
+from coda_mini.course.figures.race import suite_chart
 from coda_mini.gpus import CARDS
 from coda_mini.measure import benchmark, records, suites
 from coda_mini.measure.records import BenchError
@@ -57,6 +58,17 @@ def test_recorded_json_can_be_narrowed(capsys):
     bench(recorded=True, as_json=True, suites=["kernel"], cases=["b"])
     (entry,) = json.loads(capsys.readouterr().out)
     assert (entry["suite"], entry["case"], entry["gpu"], entry["ms"]["floor"]) == ("kernel", "b", "Test Card", 2.0)
+
+
+def test_a_charts_caption_names_every_run_and_fits_above_the_bars():
+    record = replace(made_up_record("kernel", "a"), gpu="NVIDIA H100 80GB HBM3")
+    runs = [replace(record, date=f"2026-12-0{day}") for day in (1, 2, 3)]
+    figure = suite_chart.__wrapped__(runs)  # the Figure, before it becomes a PNG
+    figure.draw_without_rendering()
+    (caption,) = figure.texts
+    assert all(run.label in caption.get_text() for run in runs)
+    assert caption.get_window_extent().x1 < figure.bbox.x1
+    assert caption.get_window_extent().y0 > figure.axes[0].title.get_window_extent().y1
 
 
 def test_recorded_text_and_chart(capsys, tmp_path):

@@ -141,9 +141,11 @@ def suite_chart(records: Sequence[Record]) -> Figure:
     across = min(len(records), 3 if len(records) != 4 else 2)
     down = -(-len(records) // across)
     panel = 1.15 + 0.3 * max(len(record.contestants) for record in records)
-    height = down * panel + 0.9
+    labels = dict.fromkeys(record.label for record in records)  # a line each, if the cases come from several runs
+    caption_height = 0.2 * len(labels)
+    height = down * panel + 0.7 + caption_height
     figure, grid = style.subplots(WIDTH, height, nrows=down, ncols=across, squeeze=False)
-    figure.set_layout_engine("constrained", rect=(0, 0.35 / height, 1, 1 - 0.7 / height))
+    figure.set_layout_engine("constrained", rect=(0, 0.35 / height, 1, 1 - (0.5 + caption_height) / height))
     for axes in grid.flat[len(records) :]:
         axes.set_axis_off()
     for axes, record in zip(grid.flat, records, strict=False):
@@ -158,8 +160,8 @@ def suite_chart(records: Sequence[Record]) -> Figure:
         )
         axes.set_yticks(range(len(names)), names)
         axes.set_title(record.case, size=12)
-    labels = "; ".join(dict.fromkeys(record.label for record in records))
-    figure.text(MARGIN / WIDTH, 1 - 0.18 / height, f"Shorter is faster. {labels}", va="center", size=11)
+    caption = "Shorter is faster. " + "\nand ".join(labels)
+    figure.text(MARGIN / WIDTH, 1 - 0.1 / height, caption, va="top", size=11)
     _legend(figure, 1 - 0.2 / height, "floor: bare cuBLAS", whiskers=True)
     return figure
 
