@@ -4,6 +4,7 @@ SPILL_TEST=all compiles every epilogue, which is slow. Otherwise it takes those 
 """
 
 import heapq
+import itertools
 import os
 import re
 
@@ -20,7 +21,9 @@ from tests.epilogue_cases import CASES, make_case
 ONE_FOR_EACH_EPILOGUE = list({epilogue: name for name, (epilogue, _, _) in CASES.items()}.values())
 EVERY_EPILOGUE = os.environ.get("SPILL_TEST") == "all"
 NAMES = ONE_FOR_EACH_EPILOGUE if EVERY_EPILOGUE else ["layernorm-backward", "norm-statistics", "loss-saving"]
-DEFAULTS = [configs.PING_PONG, configs.STAGGERED_WIDELY, *configs.SMALL_TILES, *configs.SKINNY_TILES]
+OTHER_TILES = [*configs.SMALL_TILES, *configs.SKINNY_TILES]
+# N and K of a large GEMM. Between them they get every schedule of the Hopper mainloop, paced and not.
+LARGE_SIZES = [(2048, 1024), (8192, 1024), (2048, 4096), (2048, 8192), (8192, 4096)]
 
 
 def spills_in_the_k_loop(compiled):
@@ -81,17 +84,30 @@ def test_the_default_does_not(card, name, dtype):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES if EVERY_EPILOGUE else NAMES[:1])
-@pytest.mark.parametrize("default", DEFAULTS, ids=lambda c: f"{c.tile_m}x{c.tile_n}-stagger-{c.stagger}")
-def test_nor_do_the_defaults_for_other_sizes(default, name, monkeypatch):
+@pytest.mark.parametrize("default", OTHER_TILES, ids=lambda c: f"{c.tile_m}x{c.tile_n}")
+def test_nor_do_the_defaults_for_small_sizes(default, name, monkeypatch):
     monkeypatch.setattr(configs, "choose", lambda *_: (default, ""))
     for card in ["sm_90"] if default.tma else [card for card in CARDS if card != "sm_75"]:
         assert spills_in_the_k_loop(compiled_for(card, name, torch.bfloat16)) == 0, card
 
 
+def default_for(name, N, K):
+    a, w = (torch.empty(rows, K, dtype=torch.bfloat16) for rows in (16384, N))
+    with compile_only(CARDS["sm_90"]):
+        return configs.choose(a, w, CASES[name][0].signature, None)[0]
+
+
+def test_the_large_sizes_reach_every_schedule():
+    defaults = [default_for(name, N, K) for name in NAMES for N, K in LARGE_SIZES]
+    schedules = {(default.stagger, default.paced) for default in defaults}
+    staggers = [config.stagger for config in (configs.PING_PONG, configs.STAGGERED, configs.STAGGERED_WIDELY)]
+    assert schedules == set(itertools.product(staggers, [False, True]))
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", NAMES if EVERY_EPILOGUE else NAMES[-1:])
-def test_nor_does_the_staggered_tile_for_an_epilogue_that_reads_no_tiles(name, monkeypatch):
-    if any(kind.axes == "MN" for kind in CASES[name][0].signature.inputs.values()):
-        pytest.skip("it reads tiles, so it gets the wider stagger")
-    monkeypatch.setattr(configs, "choose", lambda *_: (configs.STAGGERED, ""))
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(("N", "K"), LARGE_SIZES)
+def test_nor_do_the_defaults_for_large_sizes(N, K, name, monkeypatch):
+    default = default_for(name, N, K)
+    monkeypatch.setattr(configs, "choose", lambda *_: (default, ""))
     assert spills_in_the_k_loop(compiled_for("sm_90", name, torch.bfloat16)) == 0
