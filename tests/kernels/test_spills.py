@@ -94,7 +94,7 @@ def test_nor_do_the_defaults_for_small_sizes(default, name, monkeypatch):
 def default_for(name, N, K):
     a, w = (torch.empty(rows, K, dtype=torch.bfloat16) for rows in (16384, N))
     with compile_only(CARDS["sm_90"]):
-        return configs.choose(a, w, CASES[name][0].signature, None)[0]
+        return coda.plan(a, w, CASES[name][0]).config
 
 
 def test_the_large_sizes_reach_every_schedule():
@@ -107,7 +107,5 @@ def test_the_large_sizes_reach_every_schedule():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize(("N", "K"), LARGE_SIZES)
-def test_nor_do_the_defaults_for_large_sizes(N, K, name, monkeypatch):
-    default = default_for(name, N, K)
-    monkeypatch.setattr(configs, "choose", lambda *_: (default, ""))
-    assert spills_in_the_k_loop(compiled_for("sm_90", name, torch.bfloat16)) == 0
+def test_nor_do_the_defaults_for_large_sizes(N, K, name):
+    assert spills_in_the_k_loop(compiled_for("sm_90", name, torch.bfloat16, default_for(name, N, K))) == 0
